@@ -1,0 +1,41 @@
+"""Where state lives on this machine."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def beside(cls, project_root: Path) -> "Home":
+        """`$EVALTIDE_HOME`, by default `.evaltide/` in the project."""
+        return cls(Path(os.environ.get("EVALTIDE_HOME") or project_root / ".evaltide").expanduser().absolute())
+
+    @property
+    def database_url(self) -> str:
+        return os.environ.get("EVALTIDE_DATABASE_URL") or f"sqlite:///{self.root / 'evaltide.db'}"
+
+    @property
+    def cache(self) -> Path:
+        """Checkouts, installations and data sets. All of it can be made again."""
+        return Path(os.environ.get("EVALTIDE_CACHE") or self.root / "cache").expanduser().absolute()
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "scratch"
+
+    @property
+    def outbox(self) -> Path:
+        return self.root / "outbox"
+
+    @property
+    def airflow(self) -> Path:
+        return self.root / "airflow"
+
+
+def offline() -> bool:
+    """Whether only the package indexes and the hosts that the user configured may be tried."""
+    return os.environ.get("EVALTIDE_OFFLINE", "").lower() not in ("", "0", "false", "no")

@@ -1,0 +1,1 @@
+"""Specs, measurements, verdicts and statistics. Pure: no I/O and no clock."""

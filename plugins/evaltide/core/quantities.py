@@ -1,0 +1,123 @@
+"""Durations, sizes, thresholds and KPI units, as people write them."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600}
+_SECONDS |= {"second": 1, "seconds": 1, "minute": 60, "minutes": 60, "hour": 3600, "hours": 3600}
+_BYTES = {"b": 1, "bytes": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("b", 1000), ("ib", 1024))
+}
+_SHARES = {"%": 0.01, "percent": 0.01, "fraction": 1}
+_DURATIONS = _SECONDS | {"m": 60, "d": 86400, "day": 86400, "days": 86400}
+# Docker reads "4g" and "4GB" alike as 4 * 1024**3, and container sizes follow it.
+_SIZES = {"b": 1} | {p + s: 1024**n for n, p in enumerate("kmgt", start=1) for s in ("", "b", "i", "ib")}
+_AMOUNT = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d\s.,+-]*)")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` most likely misspells."""
+    folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.5)
+    return folded[close[0]] if close else None
+
+
+def _total(text: str, units: Mapping[str, float], what: str, example: str) -> float:
+    total, position, text = 0.0, 0, text.strip()
+    while position < len(text):
+        match = _AMOUNT.match(text, position)
+        if match is None:
+            raise ValueError(f"{text!r} is not a {what}; write it like {example}")
+        unit = match[2].lower()
+        if unit not in units:
+            close = nearest(unit, units) if unit else None
+            hint = f"did you mean {match[1] + close!r}?" if close else f"write it like {example}"
+            raise ValueError(f"{text!r} has {f'the unknown unit {match[2]!r}' if unit else 'no unit'}; {hint}")
+        total += float(match[1]) * units[unit]
+        position = match.end()
+    if not 0 < total < math.inf:
+        raise ValueError(f"a {what} must be above zero, like {example}")
+    return total
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `10m` or `1h30m`."""
+    return _total(text, _DURATIONS, "duration", "90s, 10m or 1h30m")
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `512m` or `4GiB`."""
+    return round(_total(text, _SIZES, "size", "512m or 4g"))
+
+
+def _scale(unit: str) -> tuple[str, float]:
+    """A unit's dimension, and its size in that dimension's base unit."""
+    folded = unit.strip().lower().replace(" per ", "/")
+    if "/" in folded:
+        (top, above), (bottom, below) = map(_scale, folded.rsplit("/", 1))
+        return f"{top}/{bottom}", above / below
+    for dimension, table in (("time", _SECONDS), ("size", _BYTES), ("share", _SHARES)):
+        if folded in table:
+            return dimension, table[folded]
+    return folded, 1
+
+
+def dimension(unit: str | None) -> str | None:
+    """`time`, `size`, `share`, a quotient such as `images/time`, or the unit itself."""
+    return _scale(unit)[0] if unit else None
+
+
+def conversion(source: str | None, target: str | None) -> float | None:
+    """The factor from one unit to another, or None where there is none. An unstated unit fits any."""
+    if not source or not target:
+        return 1.0
+    (have, size), (want, wanted_size) = _scale(source), _scale(target)
+    return size / wanted_size if have == want else None
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The smallest change worth reporting: a share of the baseline, or an amount."""
+
+    amount: float
+    relative: bool = True
+    unit: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Threshold":
+        """Read `2%`, `0.5 ms` or `0.01 abs`. A bare number could be either kind, so only 0 is taken."""
+        match = _AMOUNT.fullmatch(text.strip())
+        if match is None or not 0 <= float(match[1]) < math.inf:
+            raise ValueError(f"{text!r} is not a threshold; write it like 2%, 0.5 ms or 0.01 abs")
+        amount, unit = float(match[1]), match[2]
+        if unit == "%":
+            return cls(amount / 100)
+        if not unit and amount:
+            percent = amount * 100 if amount < 1 else amount
+            raise ValueError(
+                f"{match[1]} is ambiguous: write {percent:g}% for a share of the baseline, "
+                f"or '{match[1]} abs' for an amount in the KPI's unit"
+            )
+        return cls(amount, relative=False, unit=None if unit.lower() in ("", "abs") else unit)
+
+    def margin(self, baseline: float, unit: str | None = None) -> float:
+        """The threshold as an amount in `unit`, at this baseline."""
+        if self.relative:
+            return self.amount * abs(baseline)
+        return self.amount * (conversion(self.unit, unit) or 1.0)
+
+    def __str__(self) -> str:
+        return f"{self.amount * 100:.12g}%" if self.relative else f"{self.amount:.12g} {self.unit or 'abs'}"
+
+
+def format_value(value: float | None, unit: str | None = None) -> str:
+    """Four significant digits, without an exponent for everyday sizes."""
+    if value is None:
+        return "–"
+    text = f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{text} {unit}" if unit else text

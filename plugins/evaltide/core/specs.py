@@ -1,0 +1,218 @@
+"""What `evaltide.yaml` and `task.yaml` may say."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from evaltide.core.quantities import Threshold, conversion, dimension, parse_duration, parse_size
+
+Better = Literal["higher", "lower"]
+Device = Literal["cpu", "gpu"]
+Reduction = Literal["mean", "median", "last", "min", "max"]
+Cell = dict[str, str]
+
+_TIMING_WORDS = re.compile(r"(?<![a-z])(time|duration|speed|latency|throughput|elapsed|runtime|fps|qps|ips|ops|"
+                           r"seconds?|secs?|ms)(?![a-z])")  # fmt: skip
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Seconds = Annotated[float, PlainValidator(lambda v: parse_duration(str(v))), PlainSerializer(lambda v: f"{v}s")]
+Bytes = Annotated[int, PlainValidator(lambda v: parse_size(str(v))), PlainSerializer(lambda v: f"{v}b")]
+Limit = Annotated[Threshold, PlainValidator(lambda v: Threshold.parse(str(v))), PlainSerializer(str)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
+
+
+class Spec(BaseModel):
+    """Frozen, strict about keys, and the same after a round trip through JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class KpiSpec(Spec):
+    better: Better
+    threshold: Limit | None = None
+    unit: str | None = None
+    min: float | None = None
+    max: float | None = None
+    skip: int = Field(default=0, ge=0)
+    reduce: Reduction = "mean"
+    track_only: bool = False
+    timing: bool | None = None  # whether it depends on the hardware; by default read from the unit and the name
+    source: str | None = None  # its name in the log or a result file, where that differs
+    pattern: str | None = None  # a regular expression over the log, with one group
+    baseline: float | None = None  # seeds the first baseline
+    was: Texts = ()  # earlier names, whose history it keeps
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        if self.threshold and self.threshold.unit and not (self.unit and conversion(self.threshold.unit, self.unit)):
+            raise ValueError(
+                f"the threshold's unit {self.threshold.unit!r} does not convert to the KPI's "
+                f"({self.unit or 'none is given'}); write it like 2% or 0.01 abs"
+            )
+        return self
+
+    def is_timing(self, name: str) -> bool:
+        if self.timing is not None:
+            return self.timing
+        return "time" in (dimension(self.unit) or "").split("/") or bool(_TIMING_WORDS.search(name.lower()))
+
+
+class DataFile(Spec):
+    sha256: Sha256
+    url: str | None = None
+    name: str | None = None  # by default the last part of the URL
+
+
+class DataSpec(Spec):
+    """Files by checksum, or a path on the worker with a version. Seen at `$EVALTIDE_DATA/<its key>/`."""
+
+    files: tuple[DataFile, ...] = ()
+    debian: str | None = None  # a Debian package that holds the same files
+    path: str | None = None
+    version: Text | None = None
+    fallback: Literal["generated"] | None = None  # the script makes seeded data when the folder is absent
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_file(cls, raw: Any) -> Any:
+        if isinstance(raw, dict) and "files" not in raw and raw.keys() & {"url", "sha256"}:
+            single = {key: raw[key] for key in DataFile.model_fields if key in raw}
+            return {key: value for key, value in raw.items() if key not in single} | {"files": [single]}
+        return raw
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.files) == bool(self.path):
+            raise ValueError("give either url and sha256 (or a list of them as files), or path and version")
+        if self.path and not self.version:
+            raise ValueError("a path needs a version, so that results on other data never share a baseline")
+        return self
+
+
+class ParitySpec(Spec):
+    """Each variant must match the one that differs from it only by the values in `against`."""
+
+    kpis: Texts
+    against: dict[str, Text]
+    tolerance: Limit
+
+
+class JobSpec(Spec):
+    """What one variant runs: a `task.yaml` with its matrix values filled in and its overrides applied."""
+
+    command: str = Field(min_length=1)
+    kpis: dict[str, KpiSpec]
+    owner: Texts = ()
+    image: str | None = None  # by default the task's own Dockerfile, else the folder named after the device
+    device: Device = "cpu"
+    gpus: int = Field(default=1, ge=0)
+    cpus: int = Field(default=1, ge=1)
+    ranks: int = Field(default=1, ge=1)  # with more ranks than cores, timing is tracked but cannot fail
+    queue: str | None = None  # by default the device
+    memory: Bytes | None = None
+    shm_size: Bytes = 2 * 1024**3
+    pids: int = Field(default=4096, ge=1)
+    ulimits: dict[str, int] = {}
+    timeout: Seconds = 3600.0
+    network: bool = False
+    secrets: Texts = ()  # names of the worker's environment variables
+    env: dict[str, Text] = {}
+    requirements: str | None = None
+    workdir: Literal["task", "subject"] = "task"
+    include: Texts = ()  # files and folders from beside the task, copied into its folder
+    data: dict[str, DataSpec] = {}
+    results: Texts = ()  # globs of result files
+    artifacts: Texts = ()
+    suites: Texts = ("nightly",)
+    watch: Texts = ()
+    enabled: bool = True
+    reason: str | None = None
+    parity: tuple[ParitySpec, ...] = ()
+    was: Texts = ()  # earlier names of the variant, whose history it keeps
+
+    @property
+    def cards(self) -> int:
+        return max(self.gpus, 1) if self.device == "gpu" else 0
+
+
+class SubjectOverride(Spec):
+    pip: str | None = None
+    index_url: str | None = None
+    build: str | None = None
+
+
+class SubjectSpec(SubjectOverride):
+    git: str | None = None
+    branch: Text | None = None  # by default the repository's own
+    build_timeout: Seconds = 4 * 3600.0
+    repo: Repository | None = None
+    tag: str = "v{version}"
+    cpu: SubjectOverride | None = None
+    gpu: SubjectOverride | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.git) == bool(self.pip):
+            raise ValueError("give either git (a URL or a path) or pip (a package's name)")
+        return self
+
+    def for_device(self, device: Device) -> "SubjectSpec":
+        override = self.gpu if device == "gpu" else self.cpu
+        return self.model_copy(update=override.model_dump(exclude_none=True)) if override else self
+
+
+class GitHubSpec(Spec):
+    repo: Repository
+    api_url: str = "https://api.github.com"
+    connection: str = "github_default"  # the Airflow connection that holds the token when GITHUB_TOKEN is unset
+    labels: Texts = ("evaltide",)
+    reopen_within: Seconds = 14 * 86400.0
+
+
+class ConfirmSpec(Spec):
+    """The budget of one variant's confirmation."""
+
+    trials: int = Field(default=10, ge=2)  # of each revision
+    time: Seconds = 3600.0
+
+
+class BisectSpec(Spec):
+    enabled: bool = True
+    trials: int = Field(default=80, ge=2)
+    time: Seconds = 4 * 3600.0
+
+
+class ProjectSpec(Spec):
+    subject: SubjectSpec
+    name: str = Field(default="evaltide", pattern=r"^[A-Za-z0-9][\w-]{0,59}$")  # keys its history and names its DAGs
+    github: GitHubSpec | None = None
+    schedule: str | None = None
+    tasks: str = "tasks"
+    runtime: Literal["auto", "docker", "process"] = "auto"
+    airflow_url: str | None = None  # where people reach Airflow's UI, for links
+    confirm: ConfirmSpec = Field(default_factory=ConfirmSpec)
+    bisect: BisectSpec = Field(default_factory=BisectSpec)

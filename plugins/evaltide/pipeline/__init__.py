@@ -1,0 +1,1 @@
+"""The steps of a run (plan, measure, compare, report, bisect), free of Airflow."""
