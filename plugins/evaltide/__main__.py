@@ -1,0 +1,3 @@
+from evaltide.cli.main import main
+
+main()

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class RuntimeChoice(StrEnum):
+    AUTO = "auto"
+    DOCKER = "docker"
+    PROCESS = "process"
+
+
+ProjectOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--project",
+        "-C",
+        envvar="EVALTIDE_PROJECT",
+        help="The folder of evaltide.yaml. By default this folder, or the nearest above it that has one.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+RuntimeOption = Annotated[
+    RuntimeChoice | None, typer.Option(help="Where trials run. auto is Docker if an engine answers, else a process.")
+]

@@ -1,0 +1,43 @@
+import functools
+import os
+from pathlib import Path
+
+import docker
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+AMBIENT = ("GITHUB_TOKEN", "EVALTIDE_HOME", "EVALTIDE_DATABASE_URL", "EVALTIDE_PROJECT", "EVALTIDE_DATA_MIRROR")
+
+
+def pytest_configure():
+    for name in AMBIENT:
+        os.environ.pop(name, None)
+    os.environ["EVALTIDE_OFFLINE"] = "1"
+
+
+@functools.cache
+def engine_answers():
+    try:
+        client = docker.from_env(timeout=10)
+        client.ping()
+        client.close()
+    except (docker.errors.DockerException, OSError):
+        return False
+    return True
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and not engine_answers():
+        pytest.skip("no Docker engine answers")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
