@@ -55,11 +55,15 @@ class Unusable:
     why: str
 
 
+def reading_of(trial: Trial, name: str, spec: KpiSpec) -> Reading | None:
+    return next((trial.readings[key] for key in (spec.source, name, *spec.was) if key in trial.readings), None)
+
+
 def value_of(trial: Trial, name: str, spec: KpiSpec) -> float | Unusable:
     """One number in the KPI's declared unit."""
     if trial.failure:
         return Unusable(Verdict.CRASHED, trial.failure.cause)
-    reading = next((trial.readings[key] for key in (spec.source, name, *spec.was) if key in trial.readings), None)
+    reading = reading_of(trial, name, spec)
     if reading is None:
         return Unusable(Verdict.MISSING, "the trial did not report it")
     if reading.problem:

@@ -59,6 +59,7 @@ class Result:
     noise: float | None = None  # standard deviation from night to night, in `unit`
     trials: int = 0  # at the evaluated revision
     trial_id: int | None = None  # the trial whose log shows it
+    baseline_trial_id: int | None = None  # the trial that it was compared with, for its machine and its curves
     last_good: str | None = None  # of a failure, as `first_bad`: both stay fixed for as long as it lasts
     first_bad: str | None = None
 

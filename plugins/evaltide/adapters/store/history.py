@@ -1,0 +1,146 @@
+"""A variant's series, baselines and nights, as they stood before a run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
+from evaltide.adapters.store.results import find_results
+from evaltide.core.past import BY_A_PERSON, KpiPast, Level, MoveKind, Past
+from evaltide.core.quantities import conversion
+from evaltide.core.variants import Variant
+from evaltide.core.verdicts import FAILURES, Verdict
+
+WINDOW = 100  # nights that the judge sees
+_FAILURES = {verdict.value for verdict in FAILURES}
+
+
+@dataclass(frozen=True)
+class VariantHistory:
+    past: Past
+    series: dict[str, int]  # by KPI, for those that have one under the job's key
+    good_digest: str | None  # of the task's definition on its latest night without a failure
+
+
+def series_key(job: Job, variant: Variant, kpi: str) -> tuple[str, str, str]:
+    """(data version, runtime, hardware)."""
+    spec = variant.spec.kpis.get(kpi)
+    return job.data_version, job.runtime, job.hardware if spec and spec.is_timing(kpi) else ""
+
+
+def nightlies(project: str, branch: str) -> tuple[Any, ...]:
+    """The conditions on Run that select one history."""
+    return Run.project == project, Run.branch == branch, Run.kind == RunKind.NIGHTLY
+
+
+def load_history(db: Session, run: Run, job: Job, variant: Variant, kpis: Iterable[str]) -> VariantHistory:
+    """Reads only nights before `run`, so judging an old run again sees what it saw then."""
+    names = [job.variant, *variant.spec.was]
+    earlier = (
+        select(Job.id, Job.run_id, Job.verdict, Job.digest, Run.revision)
+        .join(Run)
+        .where(*nightlies(run.project, run.branch), Job.variant.in_(names), Job.run_id < run.id)
+        .where(Job.verdict != Verdict.NOT_RUN)
+        .order_by(Job.run_id.desc())
+    )
+    jobs = db.execute(earlier.limit(WINDOW)).all()
+    revisions = {row.run_id: row.revision for row in jobs}
+    here, elsewhere = _find_series(db, run, job, variant, kpis)
+    pasts = _load_series(db, run, list(here.values()), revisions)
+    by_kpi = {kpi: pasts[series_id] for kpi, series_id in here.items()}
+    for kpi, others in elsewhere.items():
+        if not (kpi in by_kpi and by_kpi[kpi].baseline):
+            by_kpi[kpi] = _borrow(db, run, others, revisions, by_kpi.get(kpi, KpiPast()))
+
+    crashes = []
+    if jobs and jobs[0].verdict == Verdict.CRASHED:
+        crashes = find_results(db, ResultRow.job_id == jobs[0].id, ResultRow.verdict == Verdict.CRASHED)
+    last_sound = crashes[0].last_good if crashes else jobs[0].revision if jobs else None
+    good_digest = next((row.digest for row in jobs if row.verdict not in _FAILURES), None)
+    return VariantHistory(Past(by_kpi, next(iter(crashes), None), last_sound), here, good_digest)
+
+
+def _find_series(
+    db: Session, run: Run, job: Job, variant: Variant, kpis: Iterable[str]
+) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """Each KPI's series under this key, and those under others. A present name wins over a former one."""
+    names = [job.variant, *variant.spec.was]
+    found: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    query = select(Series.__table__).where(
+        Series.project == run.project, Series.branch == run.branch, Series.variant.in_(names)
+    )
+    for row in db.execute(query):
+        found[row.variant, row.kpi].append(row)
+    here: dict[str, int] = {}
+    elsewhere: dict[str, list[int]] = defaultdict(list)
+    for kpi in kpis:
+        key, spec = series_key(job, variant, kpi), variant.spec.kpis.get(kpi)
+        spellings = [kpi, *(spec.was if spec else ())]
+        for row in (row for name in names for spelling in spellings for row in found.get((name, spelling), ())):
+            if (row.data_version, row.runtime, row.hardware) == key:
+                here.setdefault(kpi, row.id)
+            else:
+                elsewhere[kpi].append(row.id)
+    return here, elsewhere
+
+
+def _borrow(db: Session, run: Run, others: list[int], revisions: dict[int, str], own: KpiPast) -> KpiPast:
+    """What the most recently measured other key knows: its last good revision, and whether it is failing."""
+    latest = db.scalar(
+        select(ResultRow.series_id)
+        .where(ResultRow.series_id.in_(others), ResultRow.run_id < run.id)
+        .order_by(ResultRow.run_id.desc())
+        .limit(1)
+    )
+    series_id = latest or others[-1]
+    other = _load_series(db, run, [series_id], revisions)[series_id]
+    return replace(own, known_good=other.last_good, standing=own.standing or other.standing)
+
+
+def baselines_before(db: Session, series_ids: Sequence[int], run_id: int | None = None) -> dict[int, Any]:
+    """The baseline in force for each series: now, or for a run. A run does not see the moves that it made itself."""
+    latest = select(func.max(Baseline.id)).where(Baseline.series_id.in_(series_ids), Baseline.undone_at.is_(None))
+    if run_id is not None:
+        by_a_person = Baseline.kind.in_(BY_A_PERSON) & (Baseline.after_run == run_id)
+        latest = latest.where((Baseline.after_run < run_id) | by_a_person)
+    rows = db.execute(select(Baseline.__table__).where(Baseline.id.in_(latest.group_by(Baseline.series_id))))
+    return {row.series_id: row for row in rows}
+
+
+def _load_series(db: Session, run: Run, series_ids: list[int], revisions: dict[int, str]) -> dict[int, KpiPast]:
+    baselines = baselines_before(db, series_ids, run.id)
+    nights: dict[int, list[Any]] = defaultdict(list)
+    columns = (ResultRow.series_id, ResultRow.run_id, ResultRow.verdict, ResultRow.value, ResultRow.unit)
+    query = (
+        select(*columns)
+        .where(ResultRow.series_id.in_(series_ids), ResultRow.run_id.between(min(revisions, default=0), run.id - 1))
+        .order_by(ResultRow.series_id, ResultRow.run_id)
+    )
+    for row in db.connection().execute(query).all():
+        if row[1] in revisions and row[2] != "not_run":
+            nights[row[0]].append(row)
+    return {key: _kpi_past(db, nights[key], baselines.get(key), revisions) for key in series_ids}
+
+
+def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int, str]) -> KpiPast:
+    level, after, standing = None, 0, None
+    if baseline:
+        after = baseline.after_run
+        level = Level(MoveKind(baseline.kind), baseline.value, baseline.unit, baseline.revision, baseline.trial_id)
+    if nights and (latest := nights[-1]).verdict in _FAILURES:
+        accepted = level is not None and level.kind in BY_A_PERSON and latest.run_id <= after
+        if not accepted:
+            standing = find_results(db, ResultRow.series_id == latest.series_id, ResultRow.run_id == latest.run_id)[0]
+    values, sound, start = [], [], 0
+    target = level.unit if level else None
+    for _, run_id, verdict, value, unit in nights:
+        factor = 1.0 if unit == target else conversion(unit, target)
+        if verdict not in _FAILURES and value is not None and factor is not None:
+            values.append(value * factor)
+            sound.append(revisions[run_id])
+            start += run_id <= after
+    return KpiPast(level, values, sound, start, standing)

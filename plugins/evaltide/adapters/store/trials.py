@@ -1,0 +1,47 @@
+"""Saving and loading trials with their raw values."""
+
+import hashlib
+import struct
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from evaltide.adapters.store.models import Job, MachineRow, Measurement, TrialRow
+from evaltide.core.machine import Machine
+from evaltide.core.measurements import Reading, Trial
+
+
+def add_trial(db: Session, row: TrialRow, machine: Machine, readings: Mapping[str, Reading]) -> None:
+    row.machine_digest = hashlib.sha256(machine.model_dump_json().encode()).hexdigest()
+    db.merge(MachineRow(digest=row.machine_digest, facts=machine.model_dump(mode="json")))
+    db.add(row)
+    db.flush()
+    measurements = [
+        {
+            "trial_id": row.id,
+            "name": name,
+            "packed": struct.pack(f"<{len(reading.values)}d", *reading.values),
+            "unit": reading.unit,
+            "problem": reading.problem,
+        }
+        for name, reading in readings.items()
+    ]
+    if measurements:
+        db.execute(insert(Measurement), measurements)
+
+
+def load_trials(db: Session, rows: Sequence[TrialRow]) -> list[Trial]:
+    readings: dict[int, dict[str, Reading]] = defaultdict(dict)
+    columns = (Measurement.trial_id, Measurement.name, Measurement.packed, Measurement.unit, Measurement.problem)
+    for trial_id, name, packed, unit, problem in db.execute(
+        select(*columns).where(Measurement.trial_id.in_([row.id for row in rows]))
+    ):
+        readings[trial_id][name] = Reading(struct.unpack(f"<{len(packed) // 8}d", packed), unit, problem)
+    return [Trial(row.revision, readings[row.id], row.failure, row.id) for row in rows]
+
+
+def current_trials(db: Session, job: Job) -> Sequence[TrialRow]:
+    """The trials of the job's last attempt, in the order they ran."""
+    return db.scalars(select(TrialRow).filter_by(job_id=job.id, attempt=job.attempt).order_by(TrialRow.number)).all()

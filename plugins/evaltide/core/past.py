@@ -1,0 +1,59 @@
+"""What earlier nights tell the judge about one variant."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from evaltide.core.verdicts import Result
+
+
+class MoveKind(StrEnum):
+    FIRST = "first"
+    SEEDED = "seeded"
+    IMPROVED = "improved"
+    ACCEPTED = "accepted"
+    IMPORTED = "imported"
+
+
+BY_A_PERSON = frozenset({MoveKind.ACCEPTED, MoveKind.IMPORTED})
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A baseline."""
+
+    kind: MoveKind
+    value: float
+    unit: str | None = None
+    revision: str | None = None
+    trial_id: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class KpiPast:
+    baseline: Level | None = None
+    values: Sequence[float] = ()  # of the nights that did not fail, oldest first, in the baseline's unit
+    revisions: Sequence[str] = ()  # of those nights
+    start: int = 0  # the first of those nights since the baseline last moved
+    standing: Result | None = None  # the failure that its latest night ended with
+    known_good: str | None = None  # its last good revision under another key, while it has no baseline under this
+
+    @property
+    def last_good(self) -> str | None:
+        if self.standing:
+            return self.standing.last_good
+        return self.good_before(len(self.values)) or self.known_good
+
+    def good_before(self, night: int) -> str | None:
+        """The revision of the night before this one, going back no further than the baseline's."""
+        if night > self.start or (self.baseline is None and night):
+            return self.revisions[night - 1]
+        return self.baseline.revision if self.baseline else None
+
+
+@dataclass(frozen=True)
+class Past:
+    kpis: Mapping[str, KpiPast] = field(default_factory=dict)
+    crash: Result | None = None  # the crash that its latest night ended with
+    last_sound: str | None = None  # the latest revision at which it did not crash

@@ -1,0 +1,33 @@
+"""What every step works with."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from evaltide.adapters.home import Home
+from evaltide.adapters.store import Store
+from evaltide.adapters.store.models import Progress, Run
+
+
+@dataclass(frozen=True)
+class Workspace:
+    home: Home
+    store: Store
+
+    @classmethod
+    def open(cls, home: Home) -> "Workspace":
+        return cls(home, Store(home.database_url))
+
+    def find_run(self, key: str) -> int | None:
+        with self.store.read() as db:
+            return db.scalar(select(Run.id).filter_by(key=key))
+
+    def add_progress(self, run_id: int, variant: str | None, text: str) -> None:
+        with self.store.write() as db:
+            db.add(Progress(run_id=run_id, at=self.store.now(), variant=variant, text=text))
+
+    def progress(self, run_id: int, after: int = 0) -> list[Progress]:
+        """The lines whose id is above `after`."""
+        with self.store.read() as db:
+            query = select(Progress).where(Progress.run_id == run_id, Progress.id > after).order_by(Progress.id)
+            return list(db.scalars(query))
