@@ -1,0 +1,1 @@
+"""GitHub's REST API, and Markdown that is safe to post there."""
