@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +21,8 @@ Device = Literal["cpu", "gpu"]
 Reduction = Literal["mean", "median", "last", "min", "max"]
 Cell = dict[str, str]
 
+MAX_KPIS = 10_000  # of one variant
+
 _TIMING_WORDS = re.compile(r"(?<![a-z])(time|duration|speed|latency|throughput|elapsed|runtime|fps|qps|ips|ops|"
                            r"seconds?|secs?|ms)(?![a-z])")  # fmt: skip
 
@@ -31,7 +34,36 @@ def _text(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _folded(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _shaped(pattern: str, shape: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f"{text[:100]!r} must be {shape}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(f"it needs exactly one (group), around the number, and has {groups}; write others as (?:...)")
+    return pattern
+
+
+def _not_the_token(name: str) -> str:
+    if name.upper() in ("GITHUB_TOKEN", "EVALTIDE_DATABASE_URL"):
+        raise ValueError(f"{name} is evaltide's own and never reaches a task; give the task a secret of another name")
+    return name
 
 
 Text = Annotated[str, BeforeValidator(_text)]
@@ -39,8 +71,20 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Seconds = Annotated[float, PlainValidator(lambda v: parse_duration(str(v))), PlainSerializer(lambda v: f"{v}s")]
 Bytes = Annotated[int, PlainValidator(lambda v: parse_size(str(v))), PlainSerializer(lambda v: f"{v}b")]
 Limit = Annotated[Threshold, PlainValidator(lambda v: Threshold.parse(str(v))), PlainSerializer(str)]
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
+AnyCase = BeforeValidator(_folded)
+Sha256 = Annotated[str, AnyCase, _shaped(r"[0-9a-f]{64}", "64 hexadecimal digits, as sha256sum prints them")]
+Repository = Annotated[str, _shaped(r"[\w.-]+/[\w.-]+", "owner/name, such as acme/framework")]
+Address = Annotated[str, _shaped(r"https?://[^\s/]\S*", "an address that starts with http:// or https://")]
+Script = Annotated[str, _shaped(r"\s*[^\s\0][^\0]*", "a shell command")]
+Line = Annotated[Text, _shaped(r"[^\0-\x1f]{1,500}", "one line of at most 500 characters")]
+Lines = Annotated[tuple[Line, ...], BeforeValidator(_listed)]
+Name = Annotated[str, _shaped(r"[A-Za-z0-9_][\w.+-]{0,99}", "letters, digits, _, - or dots")]
+Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "a variable's name: letters, digits and _")]
+Secrets = Annotated[tuple[Annotated[Variable, AfterValidator(_not_the_token)], ...], BeforeValidator(_listed)]
+Inside = Annotated[
+    Line, _shaped(r"(?![/~])(?!(.*/)?\.\.(/|$)).*", "a path inside the task's folder: relative, with no ..")
+]
+Globs = Annotated[tuple[Inside, ...], BeforeValidator(_listed)]
 
 
 class Spec(BaseModel):
@@ -50,17 +94,19 @@ class Spec(BaseModel):
 
 
 class KpiSpec(Spec):
-    better: Better
+    better: Annotated[Better, AnyCase]
     threshold: Limit | None = None
     unit: str | None = None
     min: float | None = None
     max: float | None = None
     skip: int = Field(default=0, ge=0)
-    reduce: Reduction = "mean"
+    reduce: Annotated[Reduction, AnyCase] = "mean"
     track_only: bool = False
     timing: bool | None = None  # whether it depends on the hardware; by default read from the unit and the name
     source: str | None = None  # its name in the log or a result file, where that differs
-    pattern: str | None = None  # a regular expression over the log, with one group
+    pattern: Annotated[str, AfterValidator(_one_group)] | None = (
+        None  # a regular expression over the log, with one group
+    )
     baseline: float | None = None  # seeds the first baseline
     was: Texts = ()  # earlier names, whose history it keeps
 
@@ -124,34 +170,34 @@ class ParitySpec(Spec):
 class JobSpec(Spec):
     """What one variant runs: a `task.yaml` with its matrix values filled in and its overrides applied."""
 
-    command: str = Field(min_length=1)
-    kpis: dict[str, KpiSpec]
+    command: Script
+    kpis: dict[Line, KpiSpec] = Field(max_length=MAX_KPIS)
     owner: Texts = ()
-    image: str | None = None  # by default the task's own Dockerfile, else the folder named after the device
-    device: Device = "cpu"
+    image: Line | None = None  # by default the task's own Dockerfile, else the folder named after the device
+    device: Annotated[Device, AnyCase] = "cpu"
     gpus: int = Field(default=1, ge=0)
     cpus: int = Field(default=1, ge=1)
     ranks: int = Field(default=1, ge=1)  # with more ranks than cores, timing is tracked but cannot fail
-    queue: str | None = None  # by default the device
+    queue: Name | None = None  # by default the device
     memory: Bytes | None = None
     shm_size: Bytes = 2 * 1024**3
     pids: int = Field(default=4096, ge=1)
     ulimits: dict[str, int] = {}
     timeout: Seconds = 3600.0
     network: bool = False
-    secrets: Texts = ()  # names of the worker's environment variables
-    env: dict[str, Text] = {}
-    requirements: str | None = None
-    workdir: Literal["task", "subject"] = "task"
-    include: Texts = ()  # files and folders from beside the task, copied into its folder
-    data: dict[str, DataSpec] = {}
-    results: Texts = ()  # globs of result files
-    artifacts: Texts = ()
+    secrets: Secrets = ()  # names of the worker's environment variables
+    env: dict[Variable, Text] = {}
+    requirements: Line | None = None
+    workdir: Annotated[Literal["task", "subject"], AnyCase] = "task"
+    include: Lines = ()  # files and folders from beside the task, copied into its folder
+    data: dict[Name, DataSpec] = {}
+    results: Globs = ()  # globs of result files
+    artifacts: Globs = ()
     suites: Texts = ("nightly",)
     watch: Texts = ()
     enabled: bool = True
     reason: str | None = None
-    parity: tuple[ParitySpec, ...] = ()
+    parity: Annotated[tuple[ParitySpec, ...], BeforeValidator(_listed)] = ()
     was: Texts = ()  # earlier names of the variant, whose history it keeps
 
     @property
@@ -166,7 +212,7 @@ class SubjectOverride(Spec):
 
 
 class SubjectSpec(SubjectOverride):
-    git: str | None = None
+    git: Line | None = None
     branch: Text | None = None  # by default the repository's own
     build_timeout: Seconds = 4 * 3600.0
     repo: Repository | None = None
@@ -187,7 +233,7 @@ class SubjectSpec(SubjectOverride):
 
 class GitHubSpec(Spec):
     repo: Repository
-    api_url: str = "https://api.github.com"
+    api_url: Address = "https://api.github.com"
     connection: str = "github_default"  # the Airflow connection that holds the token when GITHUB_TOKEN is unset
     labels: Texts = ("evaltide",)
     reopen_within: Seconds = 14 * 86400.0
@@ -208,11 +254,12 @@ class BisectSpec(Spec):
 
 class ProjectSpec(Spec):
     subject: SubjectSpec
-    name: str = Field(default="evaltide", pattern=r"^[A-Za-z0-9][\w-]{0,59}$")  # keys its history and names its DAGs
+    # Keys its history and names its DAGs.
+    name: Annotated[str, _shaped(r"[A-Za-z0-9][\w-]{0,59}", "at most 60 letters, digits, _ or -")] = "evaltide"
     github: GitHubSpec | None = None
     schedule: str | None = None
-    tasks: str = "tasks"
-    runtime: Literal["auto", "docker", "process"] = "auto"
-    airflow_url: str | None = None  # where people reach Airflow's UI, for links
+    tasks: Line = "tasks"
+    runtime: Annotated[Literal["auto", "docker", "process"], AnyCase] = "auto"
+    airflow_url: Address | None = None  # where people reach Airflow's UI, for links
     confirm: ConfirmSpec = Field(default_factory=ConfirmSpec)
     bisect: BisectSpec = Field(default_factory=BisectSpec)

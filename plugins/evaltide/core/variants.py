@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from pydantic import Field
+
 from evaltide.core.specs import Cell, JobSpec, Spec
 
 
@@ -12,7 +14,7 @@ def variant_name(task: str, cell: Mapping[str, str]) -> str:
 
 class Variant(Spec):
     task: str
-    cell: Cell = {}
+    cell: Cell = Field(default_factory=dict)
     spec: JobSpec
 
     @property

@@ -1,0 +1,66 @@
+"""`evaltide check`: validate the project's files."""
+
+import re
+import sys
+from typing import TYPE_CHECKING
+
+import typer
+
+from evaltide.cli.options import ProjectOption
+from evaltide.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from evaltide.adapters.config import Task
+
+app = typer.Typer()
+
+
+@app.command()
+def check(project: ProjectOption = None) -> None:
+    """Validate evaltide.yaml and every task, and list them. Exits with 2 on errors."""
+    from evaltide.adapters.config import find_root
+    from evaltide.adapters.config.project import review
+
+    found = review(find_root(project))
+    if found.spec:
+        subject = found.spec.subject
+        print(f"Subject: {f'pip package {subject.pip}' if subject.pip else f'git repository {_shown(subject.git)}'}")
+    width = max((len(task.name) for task in found.tasks), default=0)
+    for task in found.tasks:
+        print(f"  {task.name:<{width}}  {_described(task)}")
+    sys.stdout.flush()
+    for task in found.tasks:
+        for warning in task.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+    errors = [*found.errors, *(error for task in found.tasks for error in task.errors)]
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    if errors:
+        print(f"{_count(len(errors), 'error')}.", file=sys.stderr)
+        raise typer.Exit(UsageError.exit_code)
+    variants = sum(len(task.variants) for task in found.tasks)
+    print(f"OK: {_count(len(found.tasks), 'task')}, {_count(variants, 'variant')}.")
+
+
+def _described(task: "Task") -> str:
+    if task.errors:
+        return "broken"
+    specs = [variant.spec for variant in task.variants]
+    parts = [_count(len(specs), "variant")]
+    if gpu := sum(spec.device == "gpu" for spec in specs):
+        parts.append(f"{gpu} on GPU")
+    if disabled := sum(not spec.enabled for spec in specs):
+        parts.append(f"{disabled} disabled")
+    kpis = list({name: None for spec in specs for name in spec.kpis})
+    suites = {name: None for spec in specs for name in spec.suites}
+    more = f" and {len(kpis) - 5} more" if len(kpis) > 5 else ""
+    return f"{', '.join(parts)}; KPIs: {', '.join(kpis[:5])}{more}; suites: {', '.join(suites) or 'none'}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _shown(url: str | None) -> str:
+    """Without the user and password."""
+    return re.sub(r"(?<=://)[^/]*@", "", url or "")
