@@ -1,0 +1,1 @@
+"""What the model scripts share: arguments, data, the training loop, timing and KPI output."""

@@ -1,0 +1,86 @@
+"""The training loop, for any framework."""
+
+import math
+import statistics
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+
+from _harness.data import Dataset, Samples, shuffled_rows
+from _harness.kpis import emit
+from _harness.options import Options
+from _harness.scores import Scorer
+from _harness.timing import Stopwatch
+
+CURVE_POINTS = 10
+
+
+class Trainer(Protocol):
+    """A model with its optimiser, on one card."""
+
+    rank: int
+
+    def place(self, array: np.ndarray) -> Any:
+        """The array as a tensor on the device."""
+
+    def step(self, inputs: Any, labels: Any) -> float:
+        """Learn from this card's share of a batch. Returns the loss of the whole batch."""
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """The logits, without learning."""
+
+    def synchronise(self) -> None:
+        """Wait until the device is idle."""
+
+    def peak_memory(self) -> int | None:
+        """The most bytes that the framework held on the card; None on a CPU."""
+
+
+def _scaled(inputs: np.ndarray, dtype: str) -> np.ndarray:
+    """Pixels from -1 to 1. Word ids stay as they are."""
+    return inputs.astype(dtype) / 127.5 - 1 if inputs.dtype == np.uint8 else inputs
+
+
+def train(trainer: Trainer, samples: Samples, options: Options) -> tuple[list[float], dict[str, float]]:
+    """Every step's loss, and the timing KPIs. The first card prints the loss curve on the way."""
+    steps = len(samples) // options.batch_size * options.passes
+    if steps <= options.warmup:
+        sys.exit(f"{steps} steps leave none to time after a warm-up of {options.warmup}: use more samples or passes")
+    loading, stepping = (Stopwatch(options.warmup, trainer.synchronise) for _ in range(2))
+    window = math.ceil(steps / CURVE_POINTS)
+    losses: list[float] = []
+    for rows in shuffled_rows(len(samples), options.batch_size, options.passes, options.seed):
+        with loading.lap():
+            share = samples[rows[trainer.rank :: options.cards]]
+            inputs, labels = trainer.place(_scaled(share.inputs, options.dtype)), trainer.place(share.labels)
+        with stepping.lap():
+            losses.append(trainer.step(inputs, labels))
+        if not math.isfinite(losses[-1]):
+            raise FloatingPointError(f"the loss is {losses[-1]} at step {len(losses)}")
+        if trainer.rank == 0 and len(losses) % window == 0:
+            emit(loss=statistics.fmean(losses[-window:]))
+    return losses, {
+        "step_time": stepping.median * 1000,
+        "load_time": loading.median * 1000,
+        "speed": options.batch_size / stepping.median,
+        "train_duration": stepping.total,
+    }
+
+
+def _logits(trainer: Trainer, samples: Samples, options: Options) -> np.ndarray:
+    size = options.batch_size // options.cards
+    batches = (samples.inputs[start : start + size] for start in range(0, len(samples), size))
+    return np.concatenate([trainer.predict(trainer.place(_scaled(batch, options.dtype))) for batch in batches])
+
+
+def fit(trainer: Trainer, data: Dataset, scorer: Scorer, options: Options) -> None:
+    """Train, then print the timings, and the scores on the test samples and on as many training samples."""
+    _, timings = train(trainer, data.train, options)
+    if trainer.rank != 0:
+        return
+    if (peak := trainer.peak_memory()) is not None:
+        emit(gpu_memory=peak / 2**20)
+    for prefix, samples in (("train_", data.train.first(len(data.test))), ("test_", data.test)):
+        emit(prefix, **scorer(_logits(trainer, samples, options), samples.labels))
+    emit(**timings)

@@ -1,0 +1,33 @@
+command: python train.py --device {device} --cards {cards}
+include: ../_harness
+device: "{device}"
+timeout: 5m
+matrix:
+  device: [cpu]
+  cards: [1]
+overrides:
+  - when: {device: cpu, cards: 1}
+    suites: [nightly, quick]
+watch: [python/paddle/nn/**, python/paddle/optimizer/**, paddle/phi/**]
+data:
+  fashion_mnist:
+    # The sums are of the unpacked files, because Debian packs them anew.
+    files:
+      - url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/train-images-idx3-ubyte.gz
+        sha256: c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888
+      - url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/train-labels-idx1-ubyte.gz
+        sha256: bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9
+      - url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/t10k-images-idx3-ubyte.gz
+        sha256: 5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b
+      - url: https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/t10k-labels-idx1-ubyte.gz
+        sha256: 0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34
+    debian: dataset-fashion-mnist
+    fallback: generated
+kpis:
+  train_top1: {better: higher, threshold: 3%}
+  train_top5: {better: higher, threshold: 1%}
+  train_cost: {better: lower, threshold: 10%}
+  test_top1: {better: higher, threshold: 3%, min: 0.7}
+  test_top5: {better: higher, threshold: 1%}
+  test_cost: {better: lower, threshold: 10%}
+  speed: {better: higher, threshold: 30%, unit: images/s}
