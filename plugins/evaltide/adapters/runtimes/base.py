@@ -1,9 +1,12 @@
 """What the Docker and process runtimes both offer."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
+
+from evaltide.core.machine import Machine
 
 Say = Callable[[str], None]  # takes one line of progress, for people
 Sink = Callable[[bytes], None]  # takes stdout and stderr together, in chunks as they come
@@ -51,7 +54,7 @@ class Execution:
     shm_size: int | None = None
     pids: int | None = None
     ulimits: Mapping[str, int] = field(default_factory=dict)
-    network: bool = False
+    network: bool = False  # with it come this machine's certificates, proxies and package index, without passwords
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,15 @@ class Runtime(Protocol):
 
     def locate(self, workspace: Path, name: str | None = None) -> str:
         """The path at which the command sees the workspace, or the input or folder of inputs called `name`."""
+
+    def cards(self) -> int:
+        """How many GPUs the machine that runs the commands has."""
+
+    def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
+        """Wait for cores and cards that no other trial holds. Raises UnavailableError where there are too few cards."""
+
+    def describe(self, lease: Lease, image: Image) -> Machine:
+        """The machine that runs the commands, as a trial with this lease and image finds it."""
 
     def execute(self, execution: Execution, sink: Sink) -> Exit:
         """Run the command to its end or its timeout, and leave nothing running on any way out.

@@ -1,0 +1,1 @@
+"""Trials in containers, on the docker SDK."""

@@ -1,0 +1,90 @@
+"""Makes a base image from Debian's packages, for machines that reach a package mirror but no image registry."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from evaltide.adapters.bundled import bundled
+from evaltide.adapters.runtimes.base import Say
+from evaltide.adapters.runtimes.docker import archives
+from evaltide.adapters.runtimes.docker.engine import LABEL, Engine
+from evaltide.core.errors import SurroundingsError, UsageError
+
+SUITE = "bookworm"
+OFFICIAL = f"debian:{SUITE}-slim"
+_UNWANTED = ("doc", "man", "info", "locale")
+_WAYS_OUT = "or set EVALTIDE_BASE_IMAGE to a Debian image that this engine has or can pull, or use --runtime process"
+
+
+def stand_in_tag() -> str:
+    return f"evaltide/debian:{SUITE}-{hashlib.sha256(_packages().encode()).hexdigest()[:12]}"
+
+
+def tool() -> str | None:
+    """The program that can make the base here."""
+    path = os.pathsep.join([*os.get_exec_path(), *(["/usr/sbin"] if os.getuid() == 0 else [])])
+    return shutil.which("mmdebstrap", path=path) or (
+        shutil.which("debootstrap", path=path) if os.getuid() == 0 else None
+    )
+
+
+def make_stand_in(engine: Engine, why: str, say: Say) -> None:
+    if (program := tool()) is None:
+        raise UsageError(
+            f"there is no base image: {why}. Install mmdebstrap so that evaltide can make one, {_WAYS_OUT}"
+        )
+    say(f"Making the base image from Debian's packages, once, in about a minute: {why}")
+    with tempfile.TemporaryDirectory(prefix="evaltide-base-") as scratch:
+        if Path(program).name == "mmdebstrap":
+            target = Path(scratch, "base.tar")
+            options = ["--variant=apt", *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _UNWANTED)]
+        else:
+            target, options = Path(scratch, "root"), ["--variant=minbase"]
+        _run([program, *options, f"--include={_packages()}", SUITE, str(target), *_mirror()])
+        repository, tag = stand_in_tag().split(":")
+        with engine.doing("import the base image"):
+            if target.is_dir():
+                shutil.rmtree(target / "var/cache/apt/archives", ignore_errors=True)
+                source = archives.pack(archives.walk(target, "."))
+            else:
+                source = archives.read(target)
+            said = engine.api.import_image_from_data(source, repository, tag, changes=[f"LABEL {LABEL}=image"])
+    if '"error"' in said:
+        raise SurroundingsError(f"the Docker engine could not import the base image: {said.strip()[-500:]}")
+
+
+def _run(command: list[str]) -> None:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            said = process.communicate()[0]
+        except BaseException:
+            process.terminate()  # not kill: it has mounts to undo
+            process.communicate()
+            raise
+    if process.returncode:
+        tail = "\n".join(said.splitlines()[-12:])
+        raise SurroundingsError(
+            f"{Path(command[0]).name} could not make the base image:\n{tail}\nFix that, {_WAYS_OUT}"
+        )
+
+
+def _packages() -> str:
+    dockerfile = (bundled("images") / "cpu" / "Dockerfile").read_text()
+    return ",".join(re.findall(r'^ARG PACKAGES="(.*)"', dockerfile, re.MULTILINE)[0].split())
+
+
+def _mirror() -> list[str]:
+    """The Debian mirror that this machine's apt uses. Without one, the tool has its default."""
+    query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    try:
+        listed = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+    except OSError:
+        return []
+    return [uri for uri in listed if uri.startswith(("http://", "https://"))][:1]

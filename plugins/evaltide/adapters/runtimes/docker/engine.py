@@ -1,0 +1,136 @@
+"""The connection to a Docker engine, and the marks on what evaltide makes there."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+import docker
+import psutil
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
+
+from evaltide.core.errors import SurroundingsError
+
+LABEL = "evaltide"  # its value is the kind of thing
+OWNER = "evaltide.owner"
+FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, HTTPException, ConnectionError)
+
+_GREETING, _PATIENCE = 20, 600  # seconds
+_NEVER_STARTED = 6 * 3600
+
+
+class Engine:
+    def __init__(self) -> None:
+        """Connect as the `docker` command would."""
+        settings = kwargs_from_env()
+        self.address: str = settings.get("base_url") or _context_address() or "unix:///var/run/docker.sock"
+        try:
+            self.api = docker.APIClient(
+                self.address, timeout=_GREETING, tls=settings.get("tls", False), use_ssh_client=True
+            )
+        except (*FAILURES, OSError) as error:
+            raise SurroundingsError(f"no Docker engine answers at {self.address} ({reason(error)})") from error
+        self.api.timeout = _PATIENCE
+
+    @property
+    def is_local(self) -> bool:
+        return self.address.startswith(("unix:", "http+unix:"))
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with self.doing("describe itself"):
+            return dict(self.api.info())
+
+    def has(self, security_option: str) -> bool:
+        return any(f"name={security_option}" in option for option in self.info.get("SecurityOptions") or ())
+
+    @contextmanager
+    def doing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            raise self.failure(what, error) from error
+
+    def failure(self, what: str, error: BaseException) -> SurroundingsError:
+        return SurroundingsError(f"the Docker engine at {self.address} could not {what}: {reason(error)}")
+
+    def remove(self, container: str) -> None:
+        """Return once it is gone, whether or not the engine had begun to remove it."""
+        with suppress(NotFound):
+            try:
+                self.api.remove_container(container, force=True, v=True)
+            except APIError as error:
+                if error.status_code != 409:
+                    raise
+                self.api.wait(container, timeout=60, condition="removed")
+
+    def sweep(self) -> list[str]:
+        """Remove evaltide's containers that nobody will come back for."""
+        with self.doing("list its containers"):
+            found = self.api.containers(all=True, filters={"label": OWNER})
+        left = [container["Id"] for container in found if _is_abandoned(container)]
+        for container in left:
+            with suppress(*FAILURES):
+                self.remove(container)
+        return left
+
+
+def labels(kind: str) -> dict[str, str]:
+    """For something that lives no longer than this process."""
+    return {LABEL: kind, OWNER: f"{_process_table()} {os.getpid()} {_birth(os.getpid())}"}
+
+
+def reason(error: BaseException) -> str:
+    """The engine's own words, or the system's, without the layers around them."""
+    if isinstance(error, APIError) and error.explanation:
+        return str(error.explanation)
+    while (inner := error.__cause__ or error.__context__) and not (isinstance(error, OSError) and error.strerror):
+        error = inner
+    return str(getattr(error, "strerror", None) or error)
+
+
+def _is_abandoned(container: dict[str, Any]) -> bool:
+    table, _, rest = container["Labels"][OWNER].partition(" ")
+    pid, _, birth = rest.partition(" ")
+    if table == _process_table() and pid.isdecimal():
+        return _birth(int(pid)) not in (birth, "hidden")
+    # Another machine's. If it ever ran, it ended with its connection.
+    return bool(container["State"] != "running" and time.time() - container["Created"] > _NEVER_STARTED)
+
+
+def _process_table() -> str:
+    """Equal for processes that see each other's ids."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return os.uname().nodename
+
+
+def _birth(pid: int) -> str | None:
+    """Tells a process from a later one with its id. None when it has ended."""
+    if not psutil.pid_exists(pid):
+        return None
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return "hidden"
+    return None if state == b"Z" else fields[18].decode()
+
+
+def _context_address() -> str | None:
+    folder = Path(os.environ.get("DOCKER_CONFIG") or "~/.docker").expanduser()
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        name = os.environ.get("DOCKER_CONTEXT") or json.loads((folder / "config.json").read_bytes())["currentContext"]
+        meta = folder / "contexts" / "meta" / hashlib.sha256(name.encode()).hexdigest() / "meta.json"
+        return str(json.loads(meta.read_bytes())["Endpoints"]["docker"]["Host"])
+    return None

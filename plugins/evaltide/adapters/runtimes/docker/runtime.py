@@ -1,0 +1,193 @@
+"""The runtime that puts each command in a container of its own."""
+
+import json
+import re
+import secrets
+import shlex
+import tempfile
+import time
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from docker.errors import APIError
+
+from evaltide.adapters.bundled import bundled
+from evaltide.adapters.home import Home
+from evaltide.adapters.runtimes import host, leases
+from evaltide.adapters.runtimes.base import Execution, Exit, Image, Lease, Say, Sink
+from evaltide.adapters.runtimes.docker import container
+from evaltide.adapters.runtimes.docker.engine import FAILURES, Engine, reason
+from evaltide.adapters.runtimes.docker.images import Images
+from evaltide.adapters.runtimes.docker.session import Lost, Session
+from evaltide.adapters.runtimes.docker.transfer import Binds, Copies
+from evaltide.core.errors import SurroundingsError, UsageError
+from evaltide.core.machine import Machine
+
+_UNSEEN = re.compile(r"(?i)bind source path does not exist|mounts denied")
+_REFUSED = re.compile(r'(?i)minimum memory limit|rlimit|ulimit|"/bin/sh"|exec format|invalid environment')
+_PROBE = """
+python=$(command -v python3 || command -v python) && "$python" -I -c '
+import platform, sys
+library, version = platform.libc_ver()
+wheels = platform.machine() + "-manylinux_" + version.replace(".", "_") if library == "glibc" else ""
+print("python", platform.python_version(), wheels or "-", sys.executable)'
+"""
+
+
+@dataclass(frozen=True)
+class _Python:
+    version: str | None = None
+    platform: str = ""
+    path: str = ""
+
+
+class DockerRuntime:
+    name = "docker"
+
+    def __init__(self, engine: Engine, home: Home) -> None:
+        self.engine = engine
+        self._home = home
+        self._images = Images(engine)
+        self._pythons: dict[str, _Python] = {}
+        self._sessions: set[Session] = set()
+        self._aborted: set[Session] = set()
+        self._swept = False
+
+    @classmethod
+    def connect(cls, home: Home) -> "DockerRuntime":
+        return cls(Engine(), home)
+
+    def image(self, source: Path | str, say: Say) -> Image:
+        record = self._images.build(source, say) if isinstance(source, Path) else self._images.get(source, say)
+        python = self._python(record["Id"])
+        return Image(record["Id"], python.version, python.platform)
+
+    def locate(self, workspace: Path, name: str | None = None) -> str:
+        return container.WORKSPACE if name is None else f"{container.INPUTS}/{name}"
+
+    def cards(self) -> int:
+        return len(self.hardware.cards)
+
+    def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
+        return leases.lease(self.hardware, cores, cards, say)
+
+    def describe(self, lease: Lease, image: Image) -> Machine:
+        return self.hardware.describe(lease, image)
+
+    def execute(self, execution: Execution, sink: Sink) -> Exit:
+        return self._execute(execution, self._python(execution.image.id).path, sink)
+
+    def abort(self) -> None:
+        for session in list(self._sessions):
+            self._aborted.add(session)
+            session.close()
+
+    @cached_property
+    def hardware(self) -> host.Hardware:
+        info, here = self.engine.info, host.this_machine()
+        if self.engine.is_local and info["KernelVersion"] == here.kernel:
+            # A worker in a container has no nvidia-smi of its own.
+            inside = info["Name"] != here.name
+            cards = (lambda: here.cards or self._engine_cards()) if inside else here.list_cards
+            return host.Hardware(info["Name"], here.kernel, here.cores, here.read_cpuinfo, cards)
+        same = (info["Name"], info["KernelVersion"]) == (here.name, here.kernel)
+        scope = "" if same else re.sub(r"\W", "", info["ID"]) + "-"
+        cores = tuple(range(info["NCPU"]))
+        return host.Hardware(info["Name"], info["KernelVersion"], cores, self._cpuinfo, self._engine_cards, scope)
+
+    @cached_property
+    def _transfer(self) -> Binds | Copies:
+        relabelled = self.engine.has("userns") or self.engine.has("selinux")
+        return Binds() if self.engine.is_local and not relabelled else Copies(self.engine)
+
+    def _execute(self, execution: Execution, python: str, sink: Sink) -> Exit:
+        if not self._swept:
+            self.engine.sweep()
+            self._swept = True
+        try:
+            return self._run(execution, Session(execution, python, sink))
+        except APIError as error:
+            if isinstance(self._transfer, Binds) and _UNSEEN.search(reason(error)):
+                self._transfer = Copies(self.engine)
+                return self._execute(execution, python, sink)
+            if _REFUSED.search(reason(error)):
+                raise UsageError(f"the Docker engine refuses the task's image or limits: {reason(error)}") from error
+            raise self.engine.failure("run the container", error) from error
+        except FAILURES as error:
+            raise self.engine.failure("run the container", error) from error
+
+    def _run(self, execution: Execution, session: Session) -> Exit:
+        api, transfer, name = self.engine.api, self._transfer, f"evaltide-{secrets.token_hex(8)}"
+        self._sessions.add(session)
+        try:
+            files = transfer.files(execution)
+            container.create(self.engine, name, execution, session.arguments, files)
+            transfer.send(name, execution, files)
+            session.attach(api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}))
+            if session in self._aborted:
+                raise Lost("aborted")
+            api.start(name)
+            session.follow()
+            transfer.fetch(name, execution.workspace)
+            session.drain()
+            return session.exit()
+        except Lost as lost:
+            return self._explain(name, session, lost)
+        finally:
+            session.close()
+            self._sessions.discard(session)
+            self._aborted.discard(session)
+            try:
+                self.engine.remove(name)
+            except FAILURES:
+                self._swept = False
+
+    def _explain(self, name: str, session: Session, lost: Lost) -> Exit:
+        """The supervisor did not report. That is the task's doing only if it ran out of memory or of time."""
+        if session in self._aborted:
+            raise SurroundingsError("the trial was stopped before it ended")
+        if session.stopped and self.engine.api.inspect_container(name)["State"]["Running"]:
+            return session.exit(137)
+        now = time.time()
+        filters = {"container": name, "event": "oom"}
+        if list(self.engine.api.events(since=1, until=int(now) + 1, filters=filters, decode=True)):
+            return session.exit(137, out_of_memory=True)
+        raise SurroundingsError(f"lost the container on the Docker engine at {self.engine.address}: {lost}")
+
+    def _ask(self, image: str, command: str, lease: Lease | None = None) -> str:
+        output: list[bytes] = []
+        self._home.scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._home.scratch) as folder:
+            execution = Execution(command, Image(image, None), Path(folder), timeout=120, lease=lease)
+            if self._execute(execution, "", output.append).timed_out:
+                raise SurroundingsError(f"a container of {image} did not answer in two minutes")
+        return b"".join(output).decode(errors="replace")
+
+    def _python(self, image: str) -> _Python:
+        if image not in self._pythons:
+            note = self._home.cache / "images" / f"{image.rpartition(':')[2]}.json"
+            try:
+                self._pythons[image] = _Python(**json.loads(note.read_bytes()))
+            except (OSError, ValueError, TypeError):
+                found = re.search(r"^python (3\S+) (\S+) (/\S+)$", self._ask(image, _PROBE), re.MULTILINE)
+                self._pythons[image] = _Python(found[1], found[2].strip("-"), found[3]) if found else _Python()
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.write_text(json.dumps(asdict(self._pythons[image])))
+        return self._pythons[image]
+
+    def _any_image(self) -> str:
+        return str(self._images.build(bundled("images") / "cpu", lambda _: None)["Id"])
+
+    def _cpuinfo(self) -> str:
+        return self._ask(self._any_image(), "head -n 40 /proc/cpuinfo")
+
+    def _engine_cards(self) -> list[host.Card]:
+        try:
+            listing = self._ask(self._any_image(), shlex.join(host.LIST_CARDS), Lease((), (container.ALL_CARDS,)))
+        except SurroundingsError as error:
+            if not isinstance(error.__cause__, APIError):
+                raise
+            return []  # the engine answered, and has no driver for them
+        return host.parse_cards(listing)
