@@ -1,0 +1,22 @@
+"""Chooses the kind of subject."""
+
+from evaltide.adapters.home import Home
+from evaltide.adapters.subjects.base import Shelf, Subject
+from evaltide.adapters.subjects.git import GitSubject
+from evaltide.adapters.subjects.gitcommand import Git
+from evaltide.adapters.subjects.mirror import Mirror
+from evaltide.adapters.subjects.releases import PipSubject
+from evaltide.core.specs import SubjectSpec
+
+
+def open_subject(
+    spec: SubjectSpec, home: Home, token: str | None = None, *, api_url: str | None = None, shelf: Shelf | None = None
+) -> Subject:
+    """`token` is for the GitHub at `api_url`, by default the public one. No other host is offered it.
+
+    With a `shelf`, a repository that is a path on one machine reaches the others: resolving a revision there puts
+    it on the shelf, where they find it.
+    """
+    if spec.git:
+        return GitSubject(Mirror(spec.git, home, Git(token, api_url), shelf), spec.branch)
+    return PipSubject(spec, home)
