@@ -31,7 +31,7 @@ def _total(text: str, units: Mapping[str, float], what: str, example: str) -> fl
     total, position, text = 0.0, 0, text.strip()
     while position < len(text):
         match = _AMOUNT.match(text, position)
-        if match is None:
+        if match is None or match[1].startswith("-"):
             raise ValueError(f"{text!r} is not a {what}; write it like {example}")
         unit = match[2].lower()
         if unit not in units:

@@ -72,7 +72,7 @@ def check_job(spec: JobSpec, document: Section, place: Place, findings: Findings
     for index, name in enumerate(spec.include):
         if cause := _missing(name, place):
             findings.error(line_of(document, ["include", index]), f"include: {cause}")
-    if spec.requirements and (cause := _missing_requirements(spec, spec.requirements, place)):
+    if spec.requirements and (cause := _missing_requirements(spec.requirements, place)):
         findings.error(document.lines["requirements"], f"requirements: {cause}")
     for name, kpi in spec.kpis.items():
         if doubt := contradiction(name, kpi.unit, kpi.better):
@@ -91,7 +91,7 @@ def _missing(name: str, place: Place) -> str | None:
     return f"{name!r} does not exist" + (f"; did you mean {str(Path(name).with_name(close))!r}?" if close else "")
 
 
-def _missing_requirements(spec: JobSpec, name: str, place: Place) -> str | None:
+def _missing_requirements(name: str, place: Place) -> str | None:
     if (place.folder / name).is_dir():
         return f"{name!r} is a folder, not a file"
     return _missing(name, place)
@@ -116,6 +116,8 @@ def check_variants(variants: Sequence[Variant], base: Section, findings: Finding
         findings.error(line, f"two variants are both named {twice}; take the commas out of the matrix's values")
     if any(variant.cell.get("device") == "gpu" and variant.spec.device != "gpu" for variant in variants):
         findings.warn(line, 'variants with device=gpu get no GPU; add `device: "{device}"`')
+    elif "gpus" in base and all(variant.spec.gpus and variant.spec.device == "cpu" for variant in variants):
+        findings.warn(base.lines["gpus"], "gpus has no effect on the CPU; add `device: gpu`")
     for variant in variants:
         if variant.spec.parity and (cause := _parity_fault(variant, named)):
             findings.error(base.lines.get("parity") or base.lines["overrides"], f"parity: {cause}")

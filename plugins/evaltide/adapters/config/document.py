@@ -15,7 +15,7 @@ from evaltide.adapters import text as texts
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 200_000  # with every alias written out
+MAX_VALUES = 200_000  # with every alias written out; a long text counts once for each 16 characters
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -130,7 +130,7 @@ class _Builder:
         if type(event) is yaml.AliasEvent:
             return self._alias(event, depth)
         before, deepest, self._deepest = self._count, self._deepest, depth
-        self._spend(event, 1, depth)
+        self._spend(event, 1 + len(getattr(event, "value", "")) // 16, depth)
         if event.tag not in _TAGS:
             raise FaultError(_line(event), f"the tag {event.tag} is not supported; put quotes around the value")
         value: Any

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
@@ -14,6 +14,8 @@ from evaltide.core.quantities import nearest
 from evaltide.core.specs import DataFile, DataSpec, Spec, Text
 
 S = TypeVar("S", bound=Spec)
+
+MAX_PROBLEMS = 50  # of one file
 
 _EXPECTED = {
     "string_type": "text",
@@ -43,11 +45,14 @@ _SYNONYMS = {
 }
 
 
+def _meant(word: str, known: Collection[str]) -> str | None:
+    return next((key for key in known if word.lower() in _SYNONYMS.get(key, ())), None) or nearest(word[:100], known)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """`did you mean 'x'?`, or the choices where none is near."""
     known = list(choices)
-    close = next((c for c in known if word.lower() in _SYNONYMS.get(c, ())), None) or nearest(word[:100], known)
-    if close:
+    if close := _meant(word, known):
         return f"did you mean {close!r}?"
     return f"the choices are {', '.join(known[:40])}" if known else "there are none"
 
@@ -70,12 +75,14 @@ def tidy(section: Section, keys: Mapping[str, Any], faults: list[FaultError], wi
     """The section with its keys in their own spelling, at every depth. Unknown keys are reported and left out."""
     tidied = Section()
     for written, value in section.items():
+        if len(faults) > MAX_PROBLEMS:
+            break
         key, line = written if written in keys else written.lower().replace("-", "_"), section.lines[written]
         if key not in keys:
             place = f" in {within.rstrip('.')}" if within else ""
             faults.append(FaultError(line, f"unknown key {written!r}{place}; {_key_hint(written, keys)}"))
-            if (close := nearest(key[:100], keys)) and close not in section:
-                tidied.put(close, value, line)  # so that a misspelt key is not also reported as missing
+            if (close := _meant(key, keys)) and close not in section:  # so that it is not also reported as missing
+                tidied.put(close, _tidy_value(value, keys[close], faults, f"{within}{close}."), line)
         elif key in tidied:
             faults.append(FaultError(line, f"duplicate key {written!r}; it is already on line {tidied.lines[key]}"))
         else:
@@ -129,7 +136,7 @@ def validate(spec: type[S], document: Section, faults: list[FaultError]) -> S | 
     try:
         return spec.model_validate(document)
     except ValidationError as error:
-        for detail in error.errors(include_url=False):
+        for detail in error.errors(include_url=False)[:MAX_PROBLEMS]:
             if detail["type"] != "extra_forbidden":  # `tidy` has reported it
                 faults.append(FaultError(line_of(document, detail["loc"]), _worded(detail)))
         return None

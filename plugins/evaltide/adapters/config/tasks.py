@@ -10,13 +10,12 @@ from evaltide.adapters.config.document import FaultError, Section, read_document
 from evaltide.adapters.config.matrix import Matrix, read_matrix, selects
 from evaltide.adapters.config.model import Problem, Task
 from evaltide.adapters.config.placeholders import fill, fill_command, placeholders
-from evaltide.adapters.config.schema import keys_of, merge, tidy, validate
+from evaltide.adapters.config.schema import MAX_PROBLEMS, keys_of, merge, tidy, validate
 from evaltide.core.quantities import nearest
 from evaltide.core.specs import Cell, JobSpec
 from evaltide.core.variants import Variant
 
 TASK_FILE = "task.yaml"
-MAX_PROBLEMS = 50  # of one file
 
 
 def problems(file: Path, faults: Iterable[FaultError]) -> tuple[Problem, ...]:
