@@ -3,17 +3,15 @@
 import json
 import os
 import shutil
-import ssl
 import tarfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evaltide.adapters import cache
+from evaltide.adapters.index import SURROUNDINGS, Index, without_credentials
 from evaltide.adapters.runtimes.base import Execution, Exit
 from evaltide.adapters.subjects.checkout import clone
-from evaltide.adapters.subjects.gitcommand import without_credentials
-from evaltide.adapters.subjects.index import SURROUNDINGS, Index
 from evaltide.adapters.subjects.mirror import Mirror
 from evaltide.adapters.subjects.workshop import Workshop
 from evaltide.core.errors import BuildError, SurroundingsError
@@ -26,7 +24,6 @@ SHM_SIZE = 2 * 1024**3
 
 _KIND = "builds"
 _LAST_LINES = 25
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 @dataclass(frozen=True)
@@ -152,17 +149,12 @@ def _collect(source: Path, out: Path, folder: Path, revision: str) -> None:
 
 
 def _index_variables(spec: SubjectSpec, workshop: Workshop, workspace: Path, seen: str) -> dict[str, str]:
-    """This machine's index settings, with the files that they name copied to where the build sees them."""
+    """The runtime brings proxies and authorities. This adds the subject's index, passwords and folders of wheels."""
     index = Index.of_this_machine(spec.index_url)
-    bundle = index.cert or ssl.get_default_verify_paths().cafile
-    if has_bundle := bool(bundle and Path(bundle).is_file()):
-        shutil.copyfile(str(bundle), workspace / "ca.pem")
     links = []
     for number, link in enumerate(index.find_links):
         if Path(link).is_dir():
             shutil.copytree(link, workspace / f"links-{number}")
         links.append(f"{seen}/links-{number}" if Path(link).is_dir() else link)
-    index = replace(index, cert=f"{seen}/ca.pem" if has_bundle else None, find_links=tuple(links))
-    variables = {name: os.environ[name] for name in _PROXIES if name in os.environ} | index.variables()
-    variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    variables = replace(index, cert=None, find_links=tuple(links)).variables()
     return variables if workshop.trusted else {name: without_credentials(value) for name, value in variables.items()}

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from evaltide.adapters import cache
 from evaltide.adapters.home import offline
-from evaltide.adapters.subjects.gitcommand import GitError, without_credentials
+from evaltide.adapters.index import without_credentials
+from evaltide.adapters.subjects.gitcommand import GitError
 from evaltide.adapters.subjects.mirror import Mirror, local_path
 from evaltide.core.errors import BuildError, UnavailableError, UsageError
 from evaltide.core.revisions import short
@@ -165,12 +166,11 @@ def _location(mirror: Mirror, submodule: _Submodule, pinned: str) -> str:
         inside = replace(mirror, source=str(here / submodule.path))
         if inside.original and mirror.git.ask(inside.original, "cat-file", "-e", pinned) is not None:
             return inside.source
-        if not mirror.original and inside.is_shelved():
+        if not mirror.original and inside.is_shelved() and inside.obtain(pinned):
             return inside.source
     if not submodule.url.startswith(("./", "../")):
         return submodule.url
-    origin = mirror.git.ask(mirror.original, "remote", "get-url", "origin") if mirror.original else None
-    return _join(origin or str(here or mirror.source), submodule.url)
+    return _join(mirror.origin() or str(here or mirror.source), submodule.url)
 
 
 def _join(base: str, relative: str) -> str:

@@ -33,7 +33,7 @@ class GitSubject:
             "log", "--first-parent", "--reverse", "--diff-merges=first-parent", "--name-only", "--no-renames",
             "--no-show-signature", "--encoding=UTF-8", "-z", "--format=%x00%H%x00:%an%x00:%s", f"{good}..{bad}", "--",
         )  # fmt: skip
-        return [_commit(record) for record in f"\0{log}".split("\0\0") if record]
+        return [_commit(record) for record in f"\0{log}".split("\0\0")[1:]]
 
     def merge_base(self, revision: str, other: str) -> str | None:
         return self._mirror.ask("merge-base", revision, other) if self._has(revision, other) else None
@@ -100,7 +100,7 @@ class GitSubject:
         mirror = self._mirror
         if re.fullmatch(r"[0-9a-fA-F]{4,39}", ref):
             return mirror.ask("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
-        origin = mirror.git.ask(mirror.original, "remote", "get-url", "origin") if mirror.original else None
+        origin = mirror.origin()
         return mirror.fetch_ref(ref, origin) if origin and ref.startswith("refs/pull/") else None
 
     def _parse(self, ref: str) -> str | None:

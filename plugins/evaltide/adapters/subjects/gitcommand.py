@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from evaltide.adapters.index import without_credentials
 from evaltide.core.errors import SurroundingsError, UsageError
 
 TIMEOUT = 3600
@@ -32,11 +33,6 @@ _REFUSED = re.compile(r"Authentication failed|could not read (Username|Password)
 
 class GitError(SurroundingsError):
     """Git's own words."""
-
-
-def without_credentials(text: str) -> str:
-    """Text, with the user and password taken out of any URL in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 @dataclass(frozen=True)

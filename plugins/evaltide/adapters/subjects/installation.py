@@ -4,7 +4,6 @@ import zipfile
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from evaltide.adapters.home import Home
@@ -78,24 +77,24 @@ def _wheels(built: Built, revision: str, *, trusted: bool) -> dict[str, str]:
     for wheel in built.wheels:
         try:
             name = parse_wheel_filename(wheel.name)[0]
-            urls = [] if trusted else [needed.url for needed in _needs(wheel) if needed.url]
-        except (InvalidWheelFilename, InvalidRequirement, zipfile.BadZipFile) as error:
+            needs = _needs(wheel)
+        except (InvalidWheelFilename, zipfile.BadZipFile) as error:
             raise BuildError(
                 f"the build of {short(revision)} left {wheel.name}, which is no wheel", str(error)
             ) from None
         if name in wheels:
             raise BuildError(f"the build of {short(revision)} left more than one wheel of {name}")
-        if urls:
+        if not trusted and (urls := [line for line in needs if "@" in line]):
             raise UnavailableError(f"a fork's revision may use only packages from the index, not {urls[0]}")
         wheels[name] = f"{name} @ {wheel.as_uri()}"
     return wheels
 
 
-def _needs(wheel: Path) -> list[Requirement]:
+def _needs(wheel: Path) -> list[str]:
     with zipfile.ZipFile(wheel) as archive:
         headers = [
             BytesHeaderParser().parsebytes(archive.read(name))
             for name in archive.namelist()
             if name.endswith(".dist-info/METADATA")
         ]
-    return [Requirement(str(line)) for fields in headers for line in fields.get_all("Requires-Dist", [])]
+    return [str(line) for fields in headers for line in fields.get_all("Requires-Dist", [])]

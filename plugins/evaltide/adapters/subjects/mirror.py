@@ -1,16 +1,19 @@
 """A bare copy of a repository in the cache. It keeps every commit that was asked for, whatever is pushed later."""
 
+import json
 import re
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from evaltide.adapters import cache
 from evaltide.adapters.home import Home
+from evaltide.adapters.index import without_credentials
 from evaltide.adapters.subjects.base import Shelf
-from evaltide.adapters.subjects.gitcommand import Git, GitError, without_credentials
+from evaltide.adapters.subjects.gitcommand import Git, GitError
 from evaltide.core.errors import SurroundingsError, UsageError
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}")
@@ -27,6 +30,14 @@ def local_path(source: str) -> Path | None:
     if source.startswith("file://"):
         return Path(unquote(urlsplit(source).path))
     return None if re.match(r"[^/]*:", source) else Path(source).expanduser().absolute()
+
+
+class _State(NamedTuple):
+    """Of a local repository, when it was put on the shelf."""
+
+    branch: str
+    origin: str
+    refs: list[str]
 
 
 @dataclass(frozen=True)
@@ -110,20 +121,25 @@ class Mirror:
         if not (self.shelf and self.original):
             return
         self.refresh()
-        branch = self.default_branch()
-        state = f"{branch}\n{self.run('for-each-ref')}"
+        state = _State(self.default_branch(), without_credentials(self.origin() or ""), self._refs())
+        if state == self._shelved_state():
+            return
         with cache.locked(self.home, _KIND, self._key) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
             stamp, bundle = Path(scratch, "state"), Path(scratch, "bundle")
-            if self.shelf.fetch(f"{self._shelved}.state", stamp) and stamp.read_text() == state:
-                return
             self.git.run(folder, "--git-dir=.", "bundle", "create", "--quiet", bundle, "--all")
             self.shelf.keep(f"{self._shelved}.bundle", bundle)
-            stamp.write_text(state)
-            self.shelf.keep(f"{self._shelved}.state", stamp)
+            stamp.write_text(json.dumps(state))
+            self.shelf.keep(f"{self._shelved}.json", stamp)
 
     def is_shelved(self) -> bool:
-        with tempfile.TemporaryDirectory() as scratch:
-            return bool(self.shelf and self.shelf.fetch(f"{self._shelved}.state", Path(scratch, "state")))
+        return self._shelved_state() is not None
+
+    def origin(self) -> str | None:
+        """Where a local repository was cloned from."""
+        if self.original:
+            return self.git.ask(self.original, "remote", "get-url", "origin")
+        state = self._shelved_state() if local_path(self.source) else None
+        return state.origin if state else None
 
     @property
     def _key(self) -> str:
@@ -140,16 +156,23 @@ class Mirror:
             and self.ask("rev-list", "--quiet", "--objects", commit, "--not", "--all") is not None
         )
 
+    def _refs(self) -> list[str]:
+        return self.run("for-each-ref").splitlines()
+
+    def _shelved_state(self) -> _State | None:
+        with tempfile.TemporaryDirectory() as scratch:
+            stamp = Path(scratch, "state")
+            found = self.shelf and self.shelf.fetch(f"{self._shelved}.json", stamp)
+            return _State(*json.loads(stamp.read_text())) if found else None
+
     def _fetch_from_shelf(self) -> None:
-        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            stamp, bundle = Path(scratch, "state"), Path(scratch, "bundle")
-            if not (self.shelf and self.shelf.fetch(f"{self._shelved}.state", stamp)):
-                raise UsageError(self._not_a_repository())
-            branch, _, refs = stamp.read_text().partition("\n")
-            if set(refs.splitlines()) - set(self.run("for-each-ref").splitlines()):
-                self.shelf.fetch(f"{self._shelved}.bundle", bundle)
-                self._fetch(str(bundle), "+refs/*:refs/*")
-            self.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        if not (self.shelf and (state := self._shelved_state())):
+            raise UsageError(self._not_a_repository())
+        if set(state.refs) - set(self._refs()):
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                self.shelf.fetch(f"{self._shelved}.bundle", Path(scratch, "bundle"))
+                self._fetch(f"{scratch}/bundle", "+refs/*:refs/*")
+        self.run("symbolic-ref", "HEAD", f"refs/heads/{state.branch}")
 
     def _not_a_repository(self) -> str:
         path = Path(local_path(self.source) or self.source)

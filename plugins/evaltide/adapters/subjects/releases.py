@@ -1,8 +1,10 @@
 """The releases of a pip package as the subject."""
 
 import ssl
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from http import HTTPStatus
+from typing import cast
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,8 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from evaltide.adapters import cache
 from evaltide.adapters.home import Home
-from evaltide.adapters.subjects.gitcommand import without_credentials
-from evaltide.adapters.subjects.index import Index
+from evaltide.adapters.index import Index, without_credentials
 from evaltide.core.errors import SurroundingsError, UsageError
 from evaltide.core.revisions import Commit
 from evaltide.core.specs import SubjectSpec
@@ -77,7 +78,10 @@ class PipSubject:
     @cached_property
     def _yanked(self) -> dict[Version, bool]:
         """Every release, and whether it is yanked."""
-        if not (found := _list_releases(self._package.name, self._spec.index_url)):
+        index = Index.of_this_machine()
+        if own := self._spec.index_url:
+            index = replace(index, url=own, extra_urls=(), find_links=(), no_index=False)
+        if not (found := list_releases(self._package.name, index)):
             where = without_credentials(self._spec.index_url or "the package index")
             raise UsageError(f"{where} has no package {self._package.name!r}; correct subject.pip in evaltide.yaml")
         return found
@@ -106,18 +110,18 @@ class PipSubject:
         return str(version)
 
 
-def _list_releases(name: str, own_index: str | None) -> dict[Version, bool]:
+def list_releases(name: str, index: Index) -> dict[Version, bool]:
+    """Each with whether it is yanked. Raises SurroundingsError if an index is down or refuses."""
     import httpx2
     from unearth import PackageFinder
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import Fetcher, PyPIClient
 
-    index = Index.of_this_machine()
     default = index.url or PackageFinder().sources[0]["url"]
-    urls = [own_index] if own_index else [] if index.no_index else [*index.extra_urls, default]
-    links = () if own_index else index.find_links
+    urls, links = [] if index.no_index else [*index.extra_urls, default], index.find_links
     plain = [urlsplit(without_credentials(url)).netloc for url in (*urls, *links) if url.startswith("http://")]
     releases: dict[Version, bool] = {}
+    statuses: dict[str, int] = {}  # the last answer from each URL, since a 401 may be followed by a login
     try:
         with PyPIClient(
             trusted_hosts=[*index.trusted_hosts, *plain],
@@ -125,13 +129,14 @@ def _list_releases(name: str, own_index: str | None) -> dict[Version, bool]:
             proxy=index.proxy,
             timeout=60,
             follow_redirects=True,
-            event_hooks={"response": [_raise_unless_absent]},
+            event_hooks={"response": [lambda response: statuses.update({str(response.url): response.status_code})]},
         ) as session:
             session.auth = MultiDomainBasicAuth(index_urls=urls, prompting=False)
             finder = PackageFinder(cast(Fetcher, session), index_urls=urls, find_links=links, ignore_compatibility=True)
             for package in finder.find_all_packages(name, allow_yanked=True) if urls or links else ():
                 version = Version(package.version or "0")
                 releases[version] = releases.get(version, True) and package.link.is_yanked
+        _raise_if_refused(statuses)
     except (httpx2.HTTPError, OSError) as error:
         where = without_credentials(", ".join(urls))
         raise SurroundingsError(
@@ -142,7 +147,8 @@ def _list_releases(name: str, own_index: str | None) -> dict[Version, bool]:
     return releases
 
 
-def _raise_unless_absent(response: Any) -> None:
-    """Otherwise an index that is down would pass for one without the package. A 401 is answered by the session."""
-    if response.status_code >= 400 and response.status_code not in (401, 404):
-        raise OSError(f"it answered {response.status_code}")
+def _raise_if_refused(statuses: dict[str, int]) -> None:
+    """Otherwise an index that is down would pass for one without the package."""
+    for status in statuses.values():
+        if status >= HTTPStatus.BAD_REQUEST and status != HTTPStatus.NOT_FOUND:
+            raise OSError(f"it answered {status}")

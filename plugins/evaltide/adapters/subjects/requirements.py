@@ -11,8 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from evaltide.adapters import cache
-from evaltide.adapters.subjects.gitcommand import without_credentials
-from evaltide.adapters.subjects.index import Index
+from evaltide.adapters.index import Index, without_credentials
 from evaltide.core.errors import UsageError
 
 MAX_BYTES = 10 * 1024**2

@@ -12,9 +12,8 @@ import uv
 from packaging.utils import canonicalize_name
 
 from evaltide.adapters.home import Home
+from evaltide.adapters.index import SURROUNDINGS, Index, without_credentials
 from evaltide.adapters.runtimes.base import Image
-from evaltide.adapters.subjects.gitcommand import without_credentials
-from evaltide.adapters.subjects.index import SURROUNDINGS, Index
 from evaltide.adapters.subjects.requirements import Requirements
 from evaltide.core.errors import SurroundingsError
 

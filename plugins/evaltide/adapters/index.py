@@ -7,7 +7,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from evaltide.adapters.subjects.gitcommand import without_credentials
 from evaltide.core.errors import UsageError
 
 # What pip, uv, git, curl and apt print when the fault lies in the network or the disk.
@@ -16,7 +15,8 @@ SURROUNDINGS = re.compile(
     r"Network is unreachable|No route to host|Connection (refused|reset|timed out|broken|aborted)|Read timed out|"
     r"ReadTimeoutError|Max retries exceeded|NewConnectionError|CERTIFICATE_VERIFY_FAILED|error sending request|"
     r"Failed to fetch:? `?http|Request failed after|error decoding response body|HTTP status server error|"
-    r"operation timed out|401 Unauthorized|403 Forbidden|429 Too Many|50[234] (Bad Gateway|Service|Gateway)|"
+    r"operation timed out|"
+    r"401 Unauthorized|403 Forbidden|429 Too Many|50[234] (Bad Gateway|Service|Gateway)|"
     r"No space left on device|Disk quota exceeded",
     re.I,
 )
@@ -35,7 +35,7 @@ class Index:
     @classmethod
     def of_this_machine(cls, first: str | None = None) -> "Index":
         """`first` is the subject's own index."""
-        pip, env = _pip_settings(), os.environ
+        pip, env = _pip_options(), os.environ
 
         def listed(key: str, *variables: str) -> tuple[str, ...]:
             words = " ".join([*(env.get(name, "").replace(",", " ") for name in variables), pip.get(key, "")]).split()
@@ -80,14 +80,19 @@ def _is_there(link: str) -> bool:
     return "://" in link or Path(link).exists()
 
 
-def _pip_settings() -> dict[str, str]:
+def without_credentials(text: str) -> str:
+    """Text, with the user and password taken out of any URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def _pip_options() -> dict[str, str]:
     """Later files win over earlier ones, and variables over files, as in pip."""
     parser = configparser.RawConfigParser(strict=False)
     for file in _pip_files():
         try:
             parser.read(file, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError) as error:
-            raise UsageError(f"{file}: {without_credentials(str(error))}") from None
+            raise UsageError(f"{file} is not in pip's format ({type(error).__name__})") from None
     pairs = [pair for section in ("global", "install") if parser.has_section(section) for pair in parser.items(section)]
     pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value]
     return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs}
