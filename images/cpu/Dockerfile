@@ -3,8 +3,8 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
-ARG PACKAGES="ca-certificates libgomp1 make python-is-python3 python3 python3-pip python3-setuptools python3-venv python3-wheel"
-RUN if ! dpkg -s ${PACKAGES} >/dev/null 2>&1; then \
+RUN PACKAGES="ca-certificates libgomp1 make python-is-python3 python3 python3-pip python3-setuptools python3-venv python3-wheel"; \
+    if ! dpkg -s ${PACKAGES} >/dev/null 2>&1; then \
         apt-get update && \
         DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ${PACKAGES} && \
         rm -rf /var/lib/apt/lists/*; \

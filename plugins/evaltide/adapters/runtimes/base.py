@@ -27,7 +27,7 @@ class Input:
 
     name: str  # a relative path that is unique in the execution, such as "subject" or "data/mnist"
     path: Path
-    key: str  # identifies the content, so that a remote engine receives it once
+    key: str  # identifies the content, so that a remote engine receives it once; empty if used just once
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,6 @@ def _open(name: str) -> int:
         os.fchmod(descriptor, 0o444)
     except OSError as error:
         raise SurroundingsError(
-            f"cannot lock {folder / name}: {error.strerror}. Set EVALTIDE_LEASE_DIR to a folder that all users can write"
+            f"cannot lock {folder / name}: {error.strerror}. Set EVALTIDE_LEASE_DIR to a folder that everyone can write"
         ) from error
     return descriptor

@@ -10,7 +10,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from evaltide.adapters.runtimes.base import Execution
 from evaltide.adapters.runtimes.docker.engine import Engine, labels
 from evaltide.adapters.runtimes.docker.session import SUPERVISORS
-from evaltide.adapters.runtimes.environment import environment, network_settings
+from evaltide.adapters.runtimes.environment import environment, network_settings, ulimits
 
 WORKSPACE = "/evaltide/workspace"
 INPUTS = "/evaltide/inputs"
@@ -61,9 +61,8 @@ def create(engine: Engine, name: str, execution: Execution, arguments: list[str]
     engine.api.create_container_from_config(config | streams, name)
 
 
-def _host_config(engine: Engine, execution: Execution, files: Files) -> dict[str, Any]:
+def _host_config(engine: Engine, execution: Execution, files: Files) -> Any:
     lease = execution.lease
-    ulimits = {"core": 0, **execution.ulimits}
     return engine.api.create_host_config(
         auto_remove=True,
         init=False,
@@ -77,7 +76,7 @@ def _host_config(engine: Engine, execution: Execution, files: Files) -> dict[str
         memswap_limit=execution.memory,
         shm_size=execution.shm_size,
         pids_limit=execution.pids + SUPERVISORS if execution.pids else None,
-        ulimits=[Ulimit(name=name, soft=value, hard=value) for name, value in ulimits.items()],
+        ulimits=[Ulimit(name=name, soft=value, hard=value) for name, value in ulimits(execution).items()],
         group_add=None if engine.has("rootless") else [str(group) for group in os.getgroups()],
         cap_drop=["MKNOD", "NET_RAW"],
         security_opt=["no-new-privileges"],

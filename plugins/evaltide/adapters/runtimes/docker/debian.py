@@ -11,7 +11,7 @@ from pathlib import Path
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.runtimes.base import Say
 from evaltide.adapters.runtimes.docker import archives
-from evaltide.adapters.runtimes.docker.engine import LABEL, Engine
+from evaltide.adapters.runtimes.docker.engine import Engine
 from evaltide.core.errors import SurroundingsError, UsageError
 
 SUITE = "bookworm"
@@ -52,7 +52,7 @@ def make_stand_in(engine: Engine, why: str, say: Say) -> None:
                 source = archives.pack(archives.walk(target, "."))
             else:
                 source = archives.read(target)
-            said = engine.api.import_image_from_data(source, repository, tag, changes=[f"LABEL {LABEL}=image"])
+            said = engine.api.import_image_from_data(source, repository, tag)
     if '"error"' in said:
         raise SurroundingsError(f"the Docker engine could not import the base image: {said.strip()[-500:]}")
 
@@ -77,7 +77,7 @@ def _run(command: list[str]) -> None:
 
 def _packages() -> str:
     dockerfile = (bundled("images") / "cpu" / "Dockerfile").read_text()
-    return ",".join(re.findall(r'^ARG PACKAGES="(.*)"', dockerfile, re.MULTILINE)[0].split())
+    return ",".join(re.findall(r'^RUN PACKAGES="(.*)"', dockerfile, re.MULTILINE)[0].split())
 
 
 def _mirror() -> list[str]:

@@ -22,20 +22,19 @@ from evaltide.core.errors import SurroundingsError
 
 LABEL = "evaltide"  # its value is the kind of thing
 OWNER = "evaltide.owner"
-FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, HTTPException, ConnectionError)
+FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, HTTPException)
 
-_GREETING, _PATIENCE = 20, 600  # seconds
+_GREETING, _PATIENCE = 20, 180  # seconds
 _NEVER_STARTED = 6 * 3600
 
 
 class Engine:
     def __init__(self) -> None:
         """Connect as the `docker` command would."""
-        settings = kwargs_from_env()
-        self.address: str = settings.get("base_url") or _context_address() or "unix:///var/run/docker.sock"
+        self.address = os.environ.get("DOCKER_HOST") or _context_address() or "unix:///var/run/docker.sock"
         try:
-            self.api = docker.APIClient(
-                self.address, timeout=_GREETING, tls=settings.get("tls", False), use_ssh_client=True
+            self.api: Any = docker.APIClient(
+                self.address, timeout=_GREETING, tls=kwargs_from_env().get("tls", False), use_ssh_client=True
             )
         except (*FAILURES, OSError) as error:
             raise SurroundingsError(f"no Docker engine answers at {self.address} ({reason(error)})") from error
@@ -62,6 +61,13 @@ class Engine:
 
     def failure(self, what: str, error: BaseException) -> SurroundingsError:
         return SurroundingsError(f"the Docker engine at {self.address} could not {what}: {reason(error)}")
+
+    def download(self, container: str, path: str) -> Iterator[bytes]:
+        """The archive of a path. The SDK's own call would wait for a silent engine for ever."""
+        url = f"{self.api.base_url}/v{self.api.api_version}/containers/{container}/archive"
+        with self.api.get(url, params={"path": path}, stream=True, timeout=_PATIENCE) as reply:
+            reply.raise_for_status()
+            yield from reply.iter_content(1 << 20)
 
     def remove(self, container: str) -> None:
         """Return once it is gone, whether or not the engine had begun to remove it."""
@@ -95,7 +101,9 @@ def reason(error: BaseException) -> str:
         return str(error.explanation)
     while (inner := error.__cause__ or error.__context__) and not (isinstance(error, OSError) and error.strerror):
         error = inner
-    return str(getattr(error, "strerror", None) or error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
 
 
 def _is_abandoned(container: dict[str, Any]) -> bool:

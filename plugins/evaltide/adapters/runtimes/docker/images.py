@@ -12,20 +12,17 @@ from docker.errors import APIError, DockerException, NotFound
 
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.home import offline
+from evaltide.adapters.index import SURROUNDINGS
 from evaltide.adapters.runtimes.base import Say
 from evaltide.adapters.runtimes.docker import debian
 from evaltide.adapters.runtimes.docker.dockerfile import Dockerfile
-from evaltide.adapters.runtimes.docker.engine import LABEL, Engine, reason
+from evaltide.adapters.runtimes.docker.engine import Engine, reason
 from evaltide.adapters.runtimes.locks import locked
 from evaltide.core.errors import EvaltideError, SurroundingsError, UsageError
 
 _REFERENCE = re.compile(r"(?a)[A-Za-z0-9][\w.:/@-]{0,400}")
 _NAMES_A_REGISTRY = re.compile(r"([^/]*[.:][^/]*|localhost)/")
 _NO_SUCH_IMAGE = re.compile(r"(?i)not found|unknown|denied|unauthorized|does not exist|invalid|no matching manifest")
-_PASSING_TROUBLE = re.compile(
-    r"(?i)temporary failure|could not resolve|could not connect|unable to connect|network is unreachable|timed out"
-    r"|connection (refused|reset)|name or service not known|no space left"
-)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -55,7 +52,7 @@ class Images:
         with self._engine.doing(f"pull {reference}"):
             try:
                 problem = _last_error(self._api.pull(reference, stream=True, decode=True))
-            except (APIError, DockerException) as error:
+            except DockerException as error:
                 problem = reason(error)
         if found := self.find(reference):
             return found
@@ -75,7 +72,7 @@ class Images:
         if found := self.find(tag):
             self._mark_used(tag)
             return found
-        with locked(f"image-{digest}", lambda: say(f"Waiting for another build of {dockerfile.path}")):
+        with locked(f"image-{digest[:2]}", lambda: say("Waiting for another build of an image")):
             if not self.find(tag):
                 if default == debian.OFFICIAL and not base:
                     self._build_on_debian(dockerfile, tag, say)
@@ -117,21 +114,20 @@ class Images:
                 log.append(reason(error))
         if not self.find(tag):
             tail = "\n".join(log)
-            kind = SurroundingsError if _PASSING_TROUBLE.search(tail) else UsageError
+            kind = SurroundingsError if SURROUNDINGS.search(tail) else UsageError
             raise kind(f"{dockerfile.path} does not build:\n{tail}")
 
     def _start_build(self, dockerfile: Dockerfile, tag: str, arguments: dict[str, str]) -> Iterable[dict[str, Any]]:
-        context: Any = dockerfile.context()
-        return self._api.build(
-            fileobj=context,
+        events: Iterable[dict[str, Any]] = self._api.build(
+            fileobj=dockerfile.context(),
             custom_context=True,
             tag=tag,
             buildargs=arguments,
-            labels={LABEL: "image"},
             rm=True,
             forcerm=True,
             decode=True,
         )
+        return events
 
     def _mark_used(self, tag: str) -> None:
         """The engine notes when an image was last tagged, and pruning reads that."""

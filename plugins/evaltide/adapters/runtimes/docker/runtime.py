@@ -5,9 +5,9 @@ import re
 import secrets
 import shlex
 import tempfile
-import time
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from evaltide.core.errors import SurroundingsError, UsageError
 from evaltide.core.machine import Machine
 
 _UNSEEN = re.compile(r"(?i)bind source path does not exist|mounts denied")
-_REFUSED = re.compile(r'(?i)minimum memory limit|rlimit|ulimit|"/bin/sh"|exec format|invalid environment')
+_REFUSED = re.compile(r'(?i)minimum memory limit|rlimit|"/bin/sh"|exec format|invalid environment')
 _PROBE = """
 python=$(command -v python3 || command -v python) && "$python" -I -c '
 import platform, sys
@@ -145,15 +145,13 @@ class DockerRuntime:
                 self._swept = False
 
     def _explain(self, name: str, session: Session, lost: Lost) -> Exit:
-        """The supervisor did not report. That is the task's doing only if it ran out of memory or of time."""
+        """The supervisor did not report. That is the task's doing only if it ran out of memory."""
         if session in self._aborted:
             raise SurroundingsError("the trial was stopped before it ended")
-        if session.stopped and self.engine.api.inspect_container(name)["State"]["Running"]:
-            return session.exit(137)
-        now = time.time()
+        now = datetime.fromisoformat(self.engine.api.info()["SystemTime"])
         filters = {"container": name, "event": "oom"}
-        if list(self.engine.api.events(since=1, until=int(now) + 1, filters=filters, decode=True)):
-            return session.exit(137, out_of_memory=True)
+        if list(self.engine.api.events(since=1, until=int(now.timestamp()) + 1, filters=filters, decode=True)):
+            return session.starved()
         raise SurroundingsError(f"lost the container on the Docker engine at {self.engine.address}: {lost}")
 
     def _ask(self, image: str, command: str, lease: Lease | None = None) -> str:

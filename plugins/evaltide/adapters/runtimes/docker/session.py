@@ -15,20 +15,21 @@ SUPERVISORS = 3  # processes that count toward the limit and are not the command
 
 # A shell cannot learn a child's largest size, which is all there is to know of one that ends between two samples.
 _METER = """
-import os, sys, _signal
+import os, sys, time, _signal
 os.set_inheritable(4, False)
-child = os.fork()
+began, child = time.monotonic(), os.fork()
 if not child:
     os.setsid()
     for number in _signal.SIGPIPE, _signal.SIGXFSZ:
         _signal.signal(number, _signal.SIG_DFL)
     os.execv("/bin/sh", ["sh", "-c", sys.argv[1]])
 _, status, usage = os.wait4(child, 0)
-os.write(4, b"largest %d\\n" % usage.ru_maxrss)
+os.write(4, b"largest %d\\ntook %d\\n" % (usage.ru_maxrss, (time.monotonic() - began) * 1e6))
 os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
 """
 _HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+_KILLED = 137
 _CHUNK = 1 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 _GRACE = 30.0  # seconds for the supervisor to answer
@@ -53,11 +54,11 @@ class Session:
         self._control = b""
         self._facts: dict[str, int] = {}
         self._began = self._ended = time.monotonic()
-        self.stopped = False
+        self._asked = self._stopped = False
 
     def attach(self, connection: Any) -> None:
         self._connection = connection  # closes when it is collected
-        self._socket = connection._sock if isinstance(connection, socket.SocketIO) else connection
+        self._socket = getattr(connection, "_sock", connection)
 
     def close(self) -> None:
         """Ends the container too. Safe from another thread."""
@@ -86,35 +87,37 @@ class Session:
         """Pass on the output that the news of the end overtook."""
         self._send(b"\ndone\n")
         mark = self._mark.encode()
-        while mark not in b"".join(self._output[-2:]) and mark not in b"".join(self._output):
+        while mark not in b"".join(self._output):
             if not self._receive(_GRACE):
                 raise Lost("it fell silent")
         self._output = [b"".join(self._output).replace(mark, b"")]
         self._flush()
 
-    def exit(self, code: int | None = None, out_of_memory: bool = False) -> Exit:
-        """With a code, for a container that died with its supervisor."""
-        fact = self._facts.get
-        ended = self._ended if code is None else time.monotonic()
-        code = self._facts["ended"] if code is None else code
+    def exit(self) -> Exit:
+        fact, code = self._facts.get, self._facts["ended"]
         peak = max(fact("used", 0), fact("largest", 0) * 1024 - fact("mapped", 0) * mmap.PAGESIZE)
         return Exit(
             code,
-            ended - self._began,
+            fact("took", 0) / 1e6 or self._ended - self._began,
             peak or None,
-            timed_out=self.stopped and code == 137,
-            out_of_memory=code != 0 and (out_of_memory or bool(fact("oom"))),
+            timed_out=self._stopped and code == _KILLED,
+            out_of_memory=code != 0 and bool(fact("oom")),
         )
+
+    def starved(self) -> Exit:
+        """For a container whose supervisor the kernel killed for memory."""
+        self._hear(b"\noom 1\nended %d\n" % _KILLED)
+        return self.exit()
 
     def _prompt(self, now: float) -> None:
         late = now - self._began - self._timeout
-        if late > 0 and not self.stopped:
-            self.stopped, self._timeout = True, now - self._began
+        if late > 0 and not self._stopped:
+            self._stopped, self._timeout = True, now - self._began
             self._send(b"stop\n")
         elif late > _GRACE:
             raise Lost("it fell silent")
-        elif not self._facts.get("asked"):
-            self._facts["asked"] = 1
+        elif not self._asked:
+            self._asked = True
             self._send(b"\n")
 
     def _send(self, line: bytes) -> None:
@@ -159,10 +162,10 @@ class Session:
                 case ["began"]:
                     self._began = time.monotonic()
                 case ["sample", used, mapped]:
-                    self._facts["asked"] = 0
+                    self._asked = False
                     self._note("used", used)
                     self._note("mapped", mapped)
-                case ["largest" | "oom" | "ended" as name, value]:
+                case ["largest" | "took" | "oom" | "ended" as name, value]:
                     self._ended = time.monotonic()
                     self._note(name, value)
 

@@ -4,7 +4,8 @@
 # stdin   from the owner: an empty line asks for a sample, "stop" kills the command, "done" asks for the mark.
 #         When it closes, as it does if the owner is killed or cut off, everything ends.
 # stdout  the command's stdout and stderr.
-# stderr  one line for each fact: began, sample BYTES PAGES, largest KIB, oom COUNT, ended CODE.
+# stderr  one line for each fact: began, sample BYTES PAGES, largest KIB, took MICROSECONDS, oom COUNT,
+#         ended CODE.
 #
 # It uses builtins alone, so that it works in any image, and at the limit on processes.
 [ $$ = 1 ] || exit 125 # `kill -1` is for a container's own processes only

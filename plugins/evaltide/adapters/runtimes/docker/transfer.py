@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-import shutil
 import tarfile
 import tempfile
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from docker.errors import NotFound
 from docker.types import Mount
 
+from evaltide.adapters.cache import remove_tree
 from evaltide.adapters.runtimes.base import Execution, Input
 from evaltide.adapters.runtimes.docker import archives
 from evaltide.adapters.runtimes.docker.container import CERTIFICATES, INPUTS, WORKSPACE, Files, user
@@ -50,29 +50,31 @@ class Copies:
         self._api = engine.api
 
     def files(self, execution: Execution) -> Files:
-        mounts = [Mount(WORKSPACE, None, no_copy=True, labels=labels("workspace"))]
+        mounts = [Mount(WORKSPACE, None, no_copy=True)]
         for item in execution.inputs:
-            volume = self._volume(item, execution.image.id)
-            mounts.append(Mount(f"{INPUTS}/{item.name}", volume, read_only=True, no_copy=True))
+            volume = self._volume(item, execution.image.id) if item.key else None
+            mounts.append(Mount(f"{INPUTS}/{item.name}", volume, read_only=bool(volume), no_copy=True))
         return Files(mounts, execution.network and certificates() is not None)
 
     def send(self, container: str, execution: Execution, files: Files) -> None:
-        for mount in files.mounts[1:]:
-            if not self._labels(mount["Source"]):  # pruned a moment ago, and made anew, empty, by the engine
+        for mount in files.mounts:
+            # One that was pruned a moment ago has been made anew by the engine, empty.
+            if mount["Source"] and not self._labels(mount["Source"]):
                 raise SurroundingsError(f"the volume for {mount['Target']} was removed as the trial began")
         if files.certificates and (bundle := certificates()):
             self._api.put_archive(container, "/", archives.pack([(CERTIFICATES[1:], bundle.read_bytes())]))
-        entries = archives.walk(execution.workspace, WORKSPACE[1:])
-        self._api.put_archive(container, "/", archives.pack(entries, user(self._engine)))
+        once = {f"{INPUTS}/{item.name}": item.path for item in execution.inputs if not item.key}
+        for target, folder in (once | {WORKSPACE: execution.workspace}).items():
+            self._api.put_archive(container, "/", archives.pack(archives.walk(folder, target[1:]), user(self._engine)))
 
     def fetch(self, container: str, workspace: Path) -> None:
         with tempfile.TemporaryDirectory(dir=workspace.parent, prefix=f"{workspace.name}.") as name:
             try:
-                archives.unpack(self._api.get_archive(container, WORKSPACE)[0], Path(name))
+                archives.unpack(self._engine.download(container, WORKSPACE), Path(name))
             except tarfile.TarError as error:
                 raise SurroundingsError(f"the trial's files came back from the engine in part: {error}") from error
             for path in workspace.iterdir():
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                (remove_tree if path.is_dir() and not path.is_symlink() else Path.unlink)(path)
             for path in Path(name).iterdir():
                 path.rename(workspace / path.name)
 
@@ -85,7 +87,7 @@ class Copies:
             if volume := self._vouched(voucher):
                 return volume
             with suppress(NotFound):
-                self._api.remove_volume(voucher) if self._labels(voucher) and not self._vouched(voucher) else None
+                self._api.remove_volume(voucher)  # it may have outlived its volume
             ours, winner = f"{voucher}-{secrets.token_hex(4)}", None
             try:
                 self._api.create_volume(ours, labels=labels("input"))

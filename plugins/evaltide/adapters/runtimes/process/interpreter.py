@@ -12,9 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from evaltide.adapters.index import Index
 from evaltide.adapters.runtimes.base import Image
-from evaltide.adapters.runtimes.environment import certificates, network_settings
 from evaltide.core.errors import SurroundingsError
+
+_TOOLS = ("pip", "setuptools<80", "wheel")  # later releases of setuptools drop pkg_resources
 
 
 class Interpreter:
@@ -46,11 +48,8 @@ class Interpreter:
         shutil.rmtree(self._folder, ignore_errors=True)
         venv.create(self._folder, symlinks=True)
         python = self._folder / "bin" / "python"
-        bundle = certificates()
-        env = dict(os.environ) | network_settings(str(bundle) if bundle else None)
-        if index := env.get("PIP_INDEX_URL"):
-            env.setdefault("UV_DEFAULT_INDEX", index)
-        uv = [sys.executable, "-m", "uv", "pip", "install", "--python", str(python), "pip", "setuptools<80", "wheel"]
+        env = dict(os.environ) | Index.of_this_machine().variables()
+        uv = [sys.executable, "-m", "uv", "pip", "install", "--no-config", f"--python={python}", *_TOOLS]
         # uv's cache needs no network and is the fastest; Python's own copy of pip is the last resort.
         for command in ([*uv, "--offline"], uv, [str(python), "-m", "ensurepip", "--default-pip"]):
             done = subprocess.run(command, env=env, cwd=self._folder, capture_output=True, text=True, check=False)

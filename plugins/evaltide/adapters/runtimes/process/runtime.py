@@ -18,10 +18,10 @@ import psutil
 from evaltide.adapters.home import Home
 from evaltide.adapters.runtimes import leases
 from evaltide.adapters.runtimes.base import Execution, Exit, Image, Lease, Say, Sink
-from evaltide.adapters.runtimes.environment import certificates, environment, network_settings
+from evaltide.adapters.runtimes.environment import certificates, environment, network_settings, ulimits
 from evaltide.adapters.runtimes.host import this_machine
 from evaltide.adapters.runtimes.process.interpreter import Interpreter
-from evaltide.core.errors import SurroundingsError, UsageError
+from evaltide.core.errors import SurroundingsError
 from evaltide.core.machine import Machine
 
 _INHERITED = ("USER", "LOGNAME", "TZ", "LD_LIBRARY_PATH", "CUDA_HOME")
@@ -83,7 +83,7 @@ class ProcessRuntime:
         base |= {"PATH": self._python.path(), "HOME": str(private), "TMPDIR": str(private), "LANG": "C.UTF-8"}
         base |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         if execution.network:
-            base |= network_settings(str(bundle) if (bundle := certificates()) else None)
+            base |= network_settings(certificates())
         lease = execution.lease or Lease(())
         return {
             "command": execution.command,
@@ -93,7 +93,7 @@ class ProcessRuntime:
             "timeout": execution.timeout,
             "memory": execution.memory,
             "pids": execution.pids,
-            "ulimits": _rlimits({"core": 0, **execution.ulimits}),
+            "ulimits": _rlimits(ulimits(execution)),
         }
 
     def _supervise(self, order: dict[str, Any], sink: Sink) -> dict[str, Any]:
@@ -123,12 +123,11 @@ def _links(workspace: Path) -> Path:
     return workspace.absolute().with_name(f"{workspace.name}.inputs")
 
 
-def _rlimits(ulimits: Mapping[str, int]) -> list[tuple[int, int]]:
+def _rlimits(asked: Mapping[str, int]) -> list[tuple[int, int]]:
     """Each limit by its number, capped at what this process may grant."""
     limits = []
-    for name, wanted in ulimits.items():
-        if (number := getattr(resource, f"RLIMIT_{name.upper()}", None)) is None:
-            raise UsageError(f"ulimits: there is no limit called {name!r}; there are nofile, memlock, stack and others")
+    for name, wanted in asked.items():
+        number = getattr(resource, f"RLIMIT_{name.upper()}")
         most = resource.getrlimit(number)[1]
         limits.append((number, wanted if most == resource.RLIM_INFINITY or 0 <= wanted <= most else most))
     return limits
