@@ -1,11 +1,13 @@
 """Gathers values by name, within limits."""
 
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from evaltide.core.measurements import Failure, Reading
 from evaltide.core.quantities import conversion
+
+TEST_FAILED = "test_failed"
 
 MAX_KPIS = 100_000
 MAX_VALUES = 2_000_000  # of the declared KPIs together, and as many again of the others
@@ -18,6 +20,14 @@ class Parsed:
     readings: dict[str, Reading] = field(default_factory=dict)
     failure: Failure | None = None  # a test that failed
     problems: list[str] = field(default_factory=list)  # what could not be read, and belongs to no one KPI
+
+
+def failed_tests(lines: Sequence[str]) -> Failure | None:
+    """The failure that these tests come to, one line for each."""
+    if not lines:
+        return None
+    more = [f"and {len(lines) - MAX_PROBLEMS} more"] if len(lines) > MAX_PROBLEMS else []
+    return Failure(TEST_FAILED, "\n".join([*lines[:MAX_PROBLEMS], *more]), "Run these tests by hand at this revision.")
 
 
 @dataclass(slots=True)

@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
+from evaltide.adapters.formats import gtest
 from evaltide.adapters.formats.collector import Collector
-from evaltide.adapters.formats.numbers import AmbiguousError, parse_number
+from evaltide.adapters.formats.numbers import AmbiguousError, half_written, parse_number
 from evaltide.core.measurements import Failure, Reading
-
-if TYPE_CHECKING:
-    from evaltide.core.specs import KpiSpec
+from evaltide.core.specs import KpiSpec
 
 MAX_LINE = 2**20
-HALF_WRITTEN = "the last line has no line break, so {value!r} may be half-written; end the line if it is whole"
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])")
+_KPIS = re.compile(rb"kpis[ \t\xc2]")
 _MARKER = re.compile(r"(?<![A-Za-z_])kpis(?=[ \t\u00a0])", re.IGNORECASE)
 _ECHOED = re.compile(r"""\b(?:echo|printf|print\(f?)\s*(?:-\w+\s+)?\$?["']?$""")
 
@@ -22,16 +20,18 @@ _ECHOED = re.compile(r"""\b(?:echo|printf|print\(f?)\s*(?:-\w+\s+)?\$?["']?$""")
 class LogScanner:
     """Feed it the log in chunks of any size. It holds one unfinished line, and the values."""
 
-    def __init__(self, kpis: Mapping[str, "KpiSpec"]) -> None:
+    def __init__(self, kpis: Mapping[str, KpiSpec]) -> None:
         self._declared = {key for name, kpi in kpis.items() for key in (name, kpi.source, *kpi.was) if key}
         self._patterns = {name: re.compile(kpi.pattern, re.MULTILINE) for name, kpi in kpis.items() if kpi.pattern}
         self._found = Collector(self._declared)
+        self._gtest = gtest.GtestReader(self._found)
         self._pending = bytearray()
+        self._finished = False
 
     @property
     def failure(self) -> Failure | None:
-        """A test that the log shows to have failed."""
-        return self._found.failure
+        """A test that the log shows to have failed, or never to have finished. Ask after `finish`."""
+        return self._gtest.failure()
 
     @property
     def problems(self) -> list[str]:
@@ -45,10 +45,12 @@ class LogScanner:
             self._scan(bytes(self._pending) + chunk[:end])
             self._pending.clear()
         self._pending += chunk[end:]
-        if len(self._pending) > 2 * MAX_LINE:
+        if len(self._pending) > 2 * MAX_LINE:  # its end is kept: a KPI may follow a long row of progress dots
+            self._scan(bytes(self._pending[:-MAX_LINE]))
             del self._pending[:-MAX_LINE]
 
     def finish(self) -> dict[str, Reading]:
+        self._finished = True
         self._scan(bytes(self._pending))
         self._pending.clear()
         return self._found.parsed().readings
@@ -58,8 +60,10 @@ class LogScanner:
             block = _ESCAPES.sub(b"", block)
         if b"\r" in block:
             block = block.replace(b"\r", b"\n")
-        for line, ended in _lines_with(b"kpis", block, block.lower()):
+        for line, ended in _lines_with(_KPIS, block, block.lower()):
             self._read_kpis(line, ended)
+        for line, _ in _lines_with(gtest.MARKER, block, block):
+            self._gtest.read(line)
         if self._patterns:
             text = block.decode(errors="replace")
             for name, pattern in self._patterns.items():
@@ -71,24 +75,35 @@ class LogScanner:
             return
         for record in records:
             fields = [field.strip() for field in record.split("\t") if field.strip()]
-            tabbed = "\t" in record.rstrip()
-            if len(fields) < 2:
-                fields = record.split(maxsplit=2)
-            if fields:
-                self._read_fields(fields, sure=tabbed or fields[0] in self._declared, ended=ended)
+            tabbed = len(fields) > 1 or record.startswith("\t")
+            name, value, unit = (*(fields if len(fields) > 1 else self._spaced(record)), "", "", "")[:3]
+            if name and (tabbed or name in self._declared or _is_no_prose(value, unit)):
+                self._read_value(name, value, unit, ended)
 
-    def _read_fields(self, fields: list[str], sure: bool, ended: bool) -> None:
-        name, value, unit = (*fields, "", "")[:3]
+    def _spaced(self, record: str) -> list[str]:
+        """The fields of a line that has spaces for tabs, and perhaps in its name too."""
+        if record.startswith("  ") and len(columns := re.split("  +", record.strip())) > 1:
+            return columns
+        words = record.split(maxsplit=20)
+        for count in range(min(len(words), 8), 1, -1):
+            if (name := " ".join(words[:count])) in self._declared:
+                return [name, *words[count : count + 1], " ".join(words[count + 1 :])]
+        return [*words[:2], " ".join(words[2:])]
+
+    def _read_value(self, name: str, value: str, unit: str, ended: bool) -> None:
         try:
             number, written_unit = parse_number(value)
         except ValueError as error:
-            if sure or isinstance(error, AmbiguousError):
-                self._found.doubt(name, str(error) if value else "its line has no value")
+            self._found.doubt(name, str(error) if value else "its line has no value")
             return
-        if not ended and not unit:
-            self._found.doubt(name, HALF_WRITTEN.format(value=value))
+        if not ended and not self._finished:
+            self._found.doubt(name, f"its line is longer than the limit of {MAX_LINE // 2**20} MiB")
+        elif not ended and not unit and value[-1] not in "%])":
+            self._found.doubt(name, half_written(value))
+        elif unit[:1].isdigit() and "/" not in unit:
+            self._found.doubt(name, f"{value[:40]!r} is followed by {unit[:40]!r}, where only a unit may be")
         else:
-            self._found.add(name, number, written_unit or unit or None)
+            self._found.add(name, number, written_unit or unit[:100] or None)
 
     def _read_pattern(self, name: str, pattern: re.Pattern[str], text: str) -> None:
         """The block is searched whole, for speed; a match counts only within one line."""
@@ -99,14 +114,24 @@ class LogScanner:
             line = text[start:] if end < 0 else text[start:end]
             for match in pattern.finditer(line):
                 if match[1] is not None:
-                    self._read_fields([name, match[1].strip()], sure=True, ended=end >= 0 or match.end(1) < len(line))
+                    self._read_value(name, match[1].strip(), "", ended=end >= 0 or match.end(1) < len(line))
             position = start + len(line) + 1
 
 
-def _lines_with(marker: bytes, block: bytes, haystack: bytes) -> Iterator[tuple[str, bool]]:
+def _is_no_prose(value: str, unit: str) -> bool:
+    """Tells `kpis acc 0.9` from `kpis for 3 tasks were saved`."""
+    try:
+        parse_number(value)
+    except ValueError as error:
+        if not isinstance(error, AmbiguousError) and not re.fullmatch(r"[-+\d.]+e[-+]?", value):
+            return False
+    return " " not in unit.replace(" per ", "/")
+
+
+def _lines_with(marker: re.Pattern[bytes], block: bytes, haystack: bytes) -> Iterator[tuple[str, bool]]:
     """Each line of `block` at which `haystack` has the marker, and whether a line break ends it."""
     position = 0
-    while (hit := haystack.find(marker, position)) >= 0:
-        start, end = block.rfind(b"\n", 0, hit) + 1, block.find(b"\n", hit)
+    while hit := marker.search(haystack, position):
+        start, end = block.rfind(b"\n", 0, hit.start()) + 1, block.find(b"\n", hit.start())
         position = len(block) if end < 0 else end
         yield block[start:position].decode(errors="replace"), end >= 0

@@ -40,7 +40,7 @@ def parse_number(text: str, decimal: str | None = None) -> tuple[float, str | No
 def _unwrapped(text: str) -> str:
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[1].strip()
-    while text[:1] + text[-1:] in ("[]", '""', "''") and len(text) > 1 and "," not in text:
+    while text[:1] + text[-1:] in ("[]", '""', "''") and len(text) > 1 and not re.search(r",|\d \d", text):
         text = text[1:-1].strip()
     return "nan" if text.lower() in ("-nan(ind)", "#num!", "#div/0!") else text
 
@@ -66,6 +66,10 @@ def _digits(digits: str, decimal: str | None) -> str | None:
     if len(set(options.values())) > 1 and "," in digits:
         raise AmbiguousError(f"{digits!r} is ambiguous: it could be {' or '.join(options.values())}")
     return options.get(".") or options.get(",")
+
+
+def half_written(value: str) -> str:
+    return f"the last line has no line break, so {value[:60]!r} may be half-written; end the line if it is whole"
 
 
 def looks_whole(last: str, earlier: Sequence[str]) -> bool:
