@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from uuid import uuid4
 
 from evaltide.adapters.runtimes.base import Execution, Input
 from evaltide.adapters.subjects.workshop import Workshop
@@ -24,7 +23,7 @@ def precompile(folder: Path, workshop: Workshop) -> None:
             image=workshop.image,
             workspace=scratch,
             timeout=TIMEOUT,
-            inputs=(Input("sources", folder, uuid4().hex),),
+            inputs=(Input("sources", folder, key=""),),
             env={"SOURCES": str(seen)},
         )
         workshop.runtime.execute(execution, lambda _: None)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import uv
 from packaging.utils import canonicalize_name
 
+from evaltide.adapters import cache
 from evaltide.adapters.home import Home
 from evaltide.adapters.index import SURROUNDINGS, Index, without_credentials
 from evaltide.adapters.runtimes.base import Image
@@ -94,8 +96,10 @@ class Installer:
         ]
 
     def _environment(self) -> dict[str, str]:
+        # Beside the installations, for hard links. A new one each month, so that pruning by age reaches it.
+        downloads = cache.entry(self.home, "downloads", time.strftime("%Y-%m"), lambda _: None)
         defaults = {
-            "UV_CACHE_DIR": str(self.home.cache / "uv"),  # on the installations' file system, for hard links
+            "UV_CACHE_DIR": str(downloads),
             "UV_HTTP_TIMEOUT": "180",
             "UV_INDEX_STRATEGY": "unsafe-first-match",  # a later index only for a version that the earlier ones lack
             "UV_SYSTEM_CERTS": "1",

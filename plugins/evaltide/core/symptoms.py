@@ -1,0 +1,73 @@
+"""What a bisection looks for, and how much of it one trial shows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mean
+
+from evaltide.core.bisect import Rules
+from evaltide.core.measurements import BUILD_FAILED, Trial, Unusable, value_of
+from evaltide.core.specs import KpiSpec
+
+_FAULT_REPEATS = 3  # a fault that comes and goes repeats by chance more easily than a number does
+_DOES_NOT_BUILD, _CRASHES = "does not build", "crashes"
+_EXCEPTION = re.compile(r"^\s*(?:\w+\.)*(\w+(?:Error|Exception))\b", re.M)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A worse value of a KPI, unless `fault` or `out_of_limits` says otherwise. Without a KPI, a crash."""
+
+    kpi: str | None
+    spec: KpiSpec | None
+    fault: str | None = None
+    out_of_limits: bool = False
+    good_level: float = 0.0
+
+    @classmethod
+    def seen(cls, kpi: str | None, spec: KpiSpec | None, good: Sequence[Trial], bad: Sequence[Trial]) -> "Symptom":
+        """From the trials of the two ends. A KPI that the bad end never yields is bisected as that fault."""
+        plain = cls(kpi, spec)
+        before, after = ([value for trial in end if (value := plain.value(trial)) is not None] for end in (good, bad))
+        if not after:
+            return cls(kpi, spec, next(filter(None, map(plain.fault_of, bad)), None))
+        straddled = not any(map(plain._breaks_limit, before)) and all(map(plain._breaks_limit, after))
+        return cls(kpi, spec, out_of_limits=straddled, good_level=mean(before) if before else 0.0)
+
+    @property
+    def rules(self) -> Rules:
+        if self.fault or self.out_of_limits or self.spec is None:
+            return Rules(repeats=_FAULT_REPEATS)
+        return Rules(self.spec.threshold.margin(self.good_level, self.spec.unit) if self.spec.threshold else 0.0)
+
+    def badness(self, trial: Trial) -> float | None:
+        """None for a trial that failed in another way, and so says nothing."""
+        fault = self.fault_of(trial)
+        if self.fault == _DOES_NOT_BUILD:
+            return float(fault == self.fault)
+        if self.fault or self.spec is None:
+            if fault is None or (self.fault and self.fault.startswith(_CRASHES) and not trial.failure):
+                return 0.0
+            return 1.0 if fault == self.fault else None
+        if (value := self.value(trial)) is None:
+            return None
+        if self.out_of_limits:
+            return float(self._breaks_limit(value))
+        return value if self.spec.better == "lower" else -value
+
+    def value(self, trial: Trial) -> float | None:
+        value = value_of(trial, self.kpi, self.spec) if self.kpi and self.spec else None
+        return None if isinstance(value, Unusable) else value
+
+    def fault_of(self, trial: Trial) -> str | None:
+        """In words that are the same for the same fault at any revision."""
+        if trial.failure:
+            if trial.failure.cause == BUILD_FAILED:
+                return _DOES_NOT_BUILD
+            return f"{_CRASHES} ({', '.join([trial.failure.cause, *_EXCEPTION.findall(trial.failure.evidence)[-1:]])})"
+        value = value_of(trial, self.kpi, self.spec) if self.kpi and self.spec else None
+        return f"leaves {self.kpi} {value.verdict}" if isinstance(value, Unusable) else None
+
+    def _breaks_limit(self, value: float) -> bool:
+        low, high = (self.spec.min, self.spec.max) if self.spec else (None, None)
+        return (low is not None and value < low) or (high is not None and value > high)
