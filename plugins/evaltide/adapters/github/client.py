@@ -33,11 +33,16 @@ class Comment(Reply):
         return self.author_type == "Bot" or self.author_association in (None, "OWNER", "MEMBER", "COLLABORATOR")
 
 
+class User(Reply):
+    login: str
+
+
 class Issue(Comment):
     id: int = 0
     number: int
     state: str = "open"
     title: str = ""
+    assignees: list[User] | None = None
     pull_request: Any = None
 
 
@@ -110,6 +115,16 @@ class Repository:
 
     def edit_issue(self, number: int, **fields: Any) -> Issue:
         return _read(Issue, self.http.call("PATCH", f"{self._path}/issues/{number}", fields))
+
+    def add_assignees(self, issue: Issue, logins: Sequence[str]) -> None:
+        """One at a time, so that a login which cannot be assigned costs no other."""
+        for login in logins:
+            assigned = [user.login for user in issue.assignees or ()]
+            try:
+                issue = self.edit_issue(issue.number, assignees=list(dict.fromkeys([*assigned, login])))
+            except RefusedError as error:
+                if error.status != 422:
+                    raise
 
     def comments(self, number: int) -> Iterator[Comment]:
         return self._list(Comment, f"/issues/{number}/comments")

@@ -7,7 +7,7 @@ MASK = "***"
 _GAP = "\u200b"  # GitHub looks for mentions and references after it has undone backslashes, so these need a gap
 _TERMINAL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?=[\s#=-]|$)")
 _LIVE = re.compile(r"@(?=\w)|#(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE)
 _TOKEN = re.compile(
     r"\b(?:gh[pousr]_\w{20,}|github_pat_\w{20,}|hf_[A-Za-z0-9]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}|xox[abprs]-[\w-]{10,}"
@@ -46,6 +46,15 @@ def plain(raw: object, limit: int = 300) -> str:
 def text(raw: object, limit: int = 300) -> str:
     """One line of prose, fit for a table's cell too."""
     return _MARKUP.sub(r"\\\g<0>", plain(raw, limit))
+
+
+def is_login(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}", name))
+
+
+def mention(login: str) -> str:
+    """The one way to notify someone."""
+    return f"@{login}" if is_login(login) else text(login)
 
 
 def _ticks(inside: str, least: int) -> str:

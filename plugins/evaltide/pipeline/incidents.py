@@ -1,0 +1,38 @@
+"""Keeps incidents in step with verdicts and baselines. Each function works inside its caller's transaction."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from evaltide.adapters.store.history import nightlies
+from evaltide.adapters.store.incidents import live_incidents, open_incident, save_incident
+from evaltide.adapters.store.models import Job, Run
+from evaltide.core.incidents import accept, advance
+from evaltide.core.specs import GitHubSpec
+from evaltide.core.verdicts import Result, Verdict
+
+
+def update_incidents(db: Session, run: Run, results: Iterable[Result]) -> None:
+    """Safe to repeat. What a newer nightly has measured, an older one no longer changes."""
+    newer = select(Job.variant).join(Run).where(*nightlies(run.project, run.branch), Run.id > run.id)
+    overtaken = set(db.scalars(newer.where(Job.verdict != Verdict.NOT_RUN).distinct()))
+    github = run.spec.github
+    window = github.reopen_within if github else GitHubSpec.model_fields["reopen_within"].default
+    since = run.created_at - timedelta(seconds=min(window, run.created_at.timestamp()))
+    rows = {row.id: row for row in live_incidents(db, run.project, run.branch, since)}
+    news = [result for result in results if result.variant not in overtaken]
+    for incident, event in advance([row.incident for row in rows.values()], news, run.revision):
+        row = rows[incident.id] if incident.id else open_incident(db, run, incident.onset)
+        save_incident(row, incident, event, run.id, run.created_at)
+
+
+def baseline_accepted(
+    db: Session, project: str, branch: str, variant: str, kpi: str, who: str, reason: str, at: datetime
+) -> None:
+    """The KPI stops counting against its incident, which closes when nothing else in it fails."""
+    for row in live_incidents(db, project, branch):
+        incident, event = accept(row.incident, variant, kpi, who, reason)
+        if event:
+            save_incident(row, incident, event, None, at)

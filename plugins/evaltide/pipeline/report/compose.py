@@ -1,0 +1,86 @@
+"""Turns incidents, and the failures of other runs, into issues."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import select
+
+from evaltide.adapters.github.markdown import is_login
+from evaltide.adapters.store.incidents import IncidentRow, digest_of, from_json, to_json
+from evaltide.adapters.store.models import Run
+from evaltide.adapters.store.outbox import PostRow
+from evaltide.core.incidents import EventKind, SymptomState, group
+from evaltide.core.suspects import Range
+from evaltide.core.verdicts import Result
+from evaltide.pipeline.report.evidence import gather
+from evaltide.pipeline.report.issue import Case, accuses_code, body_of, comment_on, title_of
+from evaltide.pipeline.report.posts import IssuePost, Note, save_post
+from evaltide.pipeline.report.related import Changes
+from evaltide.pipeline.workspace import Workspace
+
+MAX_ASSIGNEES = 10
+
+
+def compose_incidents(ws: Workspace, project: str, changes: Changes, token: str | None) -> None:
+    """Bring the outbox up to date with every incident. One that still waits there is written again, since GitHub
+    may by now say more about its pull requests."""
+    behind = PostRow.key.is_(None) | (PostRow.version != IncidentRow.version)
+    waiting = PostRow.pending & IncidentRow.closed_at.is_(None)
+    query = select(IncidentRow.id).outerjoin(PostRow).where(IncidentRow.project == project, behind | waiting)
+    with ws.store.read() as db:
+        incident_ids = db.scalars(query.order_by(IncidentRow.id)).all()
+    for incident_id in incident_ids:
+        _compose(ws, incident_id, changes, token)
+
+
+def draft_issues(
+    ws: Workspace, run: Run, failures: Sequence[Result], changes: Changes, token: str | None
+) -> dict[str, IssuePost]:
+    """By key, the issues that a nightly with these failures would open."""
+    drafts = {}
+    for onset, results in group(failures).items():
+        with ws.store.read() as db:
+            evidence = gather(ws.store, db, run, results, token)
+        case = Case(run, evidence, onset.last_good or run.base, onset.first_bad or run.revision)
+        case = _with_range(case, changes, None)
+        key = digest_of(run.project, run.revision, *onset)
+        drafts[f"draft-{key}"] = IssuePost(title_of(evidence.failures), body_of(case, changes))
+    return drafts
+
+
+def _with_range(case: Case, changes: Changes, known: Range | None) -> Case:
+    if case.last_good and case.first_bad and accuses_code(case.evidence.failures):
+        return replace(case, related=changes.between(case.last_good, case.first_bad, case.evidence.watch, known))
+    return case
+
+
+def _compose(ws: Workspace, incident_id: int, changes: Changes, token: str | None) -> None:
+    with ws.store.read() as db:
+        row = db.get_one(IncidentRow, incident_id)
+        incident, events = row.incident, [(f"event-{event.id}", event.event) for event in row.events]
+        symptoms = list(incident.symptoms.values())
+        evidence = gather(ws.store, db, row.run, incident.failing or [s.result for s in symptoms], token)
+        earlier = db.scalar(select(PostRow.content).filter_by(incident_id=incident_id))
+    settled = [symptom for symptom in symptoms if symptom.state is not SymptomState.FAILING]
+    case = Case(row.run, evidence, row.last_good, row.first_bad, None, settled, bool(incident.failing), row.finding)
+    case = _with_range(case, changes, from_json(Range, row.related) if row.related else None)
+    written = {note.key: note for note in from_json(IssuePost, earlier).notes} if earlier else {}
+    post = IssuePost(
+        title=title_of(evidence.failures),
+        body=body_of(case, changes),
+        is_open=case.is_open,
+        accepted=not any(symptom.state is SymptomState.RECOVERED for symptom in symptoms),
+        assignees=tuple(filter(is_login, evidence.owners))[:MAX_ASSIGNEES],
+        notes=tuple(
+            written.get(key) or Note(key, comment_on(event, case, changes), event.escalates)
+            for key, event in events
+            if event.kind is not EventKind.OPENED
+        ),
+    )
+    with ws.store.write() as db:
+        saved = save_post(db, row.project, f"issue-{row.key}", post, ws.store.now())
+        saved.incident_id, saved.version = incident_id, row.version
+        current = db.get_one(IncidentRow, incident_id)
+        current.title = post.title
+        if current.version == row.version and case.related:
+            current.related = to_json(case.related)

@@ -1,0 +1,57 @@
+"""Empties the outbox: to GitHub where it can, and to files for what must wait."""
+
+from dataclasses import dataclass, field
+
+from sqlalchemy import update
+
+from evaltide.adapters.github.client import Repository
+from evaltide.adapters.github.http import GitHubError, RefusedError
+from evaltide.adapters.store.models import Run
+from evaltide.adapters.store.outbox import PostRow, pending_posts
+from evaltide.core.specs import ProjectSpec
+from evaltide.pipeline.report.courier import Courier
+from evaltide.pipeline.report.posts import content_of, file_of, write_file
+from evaltide.pipeline.workspace import Workspace
+
+
+@dataclass
+class Delivery:
+    """By the post's key."""
+
+    sent: dict[str, str] = field(default_factory=dict)  # what happened
+    failed: dict[str, str] = field(default_factory=dict)  # why
+
+
+def deliver(ws: Workspace, spec: ProjectSpec, github: Repository | None) -> Delivery:
+    """The caller is the sole reporter."""
+    with ws.store.read() as db:
+        posts = pending_posts(db, spec.name)
+    delivery, outage = Delivery(), None
+    for post in posts:
+        error: GitHubError | None = None
+        if github and spec.github and not post.held:
+            try:
+                if outage:
+                    raise outage
+                delivery.sent[post.key] = Courier(ws.store, github, spec.github, post).deliver()
+            except GitHubError as failure:
+                error, delivery.failed[post.key] = failure, str(failure)
+                outage = None if isinstance(failure, RefusedError) else failure
+            _settle(ws, post, error)
+        if post.key in delivery.sent:
+            file_of(ws.home, post.key).unlink(missing_ok=True)
+        else:
+            write_file(ws.home, post.key, content_of(post))
+    if delivery.sent and not delivery.failed:
+        with ws.store.write() as db:
+            failed = update(Run).where(Run.project == spec.name, Run.delivery_error.is_not(None))
+            db.execute(failed.values(delivery_error=None, report_notes=["Its report was delivered later"]))
+    return delivery
+
+
+def _settle(ws: Workspace, post: PostRow, error: GitHubError | None) -> None:
+    with ws.store.write() as db:
+        row = db.get_one(PostRow, (post.project, post.key))
+        row.pending, row.error = error is not None, error and str(error)
+        if isinstance(error, RefusedError) and post.kind != "issue":
+            row.held = True  # such as a status for a commit that was never pushed: it must not fail every later run
