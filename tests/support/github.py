@@ -52,7 +52,7 @@ class GitHubStandIn:
         self.page_size = 100
         self.assignable = None  # the logins that can be assigned; None for all
         self.push_access = True  # without it, labels and assignees are dropped silently
-        self.has_issues = True
+        self.has_issues, self.archived = True, False
         self.former_name = None  # answers with a redirect
         self.comparisons = {}  # "base...head": [(sha, message, [parents])]
         self._pulls, self._pulls_of, self._comments, self._deleted = {}, {}, [], set()
@@ -141,7 +141,7 @@ class GitHubStandIn:
             return fault.status and Refusal(fault.status, fault.message, fault.headers).reply
 
     def _checked(self, method, path, query, headers, body):
-        api = published_api()
+        api = published_api() if path.count("/") > 3 else None  # the repository itself is not described
         errors = api.request_errors(method, path, query, body) if api else []
         if headers.get("X-GitHub-Api-Version") != "2022-11-28":
             errors.append("the API's version is not pinned")
@@ -159,13 +159,14 @@ class GitHubStandIn:
         return status, json.loads(json.dumps(reply)), extra
 
     def _route(self, method, path, query, body):
-        _, _, owner, name, rest = path.split("/", 4)
+        owner, name, rest = [*path.removeprefix("/repos/").split("/", 2), "", ""][:3]
         if f"{owner}/{name}" == self.former_name:
-            moved = {"Location": f"{self.url}/repos/{self.repo}/{rest}?{urlencode(query)}"}
+            moved = {"Location": f"{self.url}{path.replace(self.former_name, self.repo, 1)}?{urlencode(query)}"}
             raise Refusal(301 if method == "GET" else 307, "Moved Permanently", moved)
         if any(len((body or {}).get(key) or "") > limit for key, limit in LIMITS.items()):
             raise Refusal(422, "Validation Failed: too long")
         routes = {
+            r"GET ": lambda: (200, {"has_issues": self.has_issues, "archived": self.archived}, {}),
             r"GET issues": lambda: self._page(path, query, self._listed(query)),
             r"POST issues": lambda: (201, self._create_issue(body), {}),
             r"GET issues/(\d+)": lambda n: (200, self._issue(int(n)), {}),
