@@ -12,7 +12,7 @@ from evaltide.core.specs import KpiSpec
 MAX_LINE = 2**20
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])")
-_KPIS = re.compile(rb"kpis[ \t\xc2]")
+_KPIS = re.compile(rb"kpis[ \t\xc2\x1b]")
 _MARKER = re.compile(r"(?<![A-Za-z_])kpis(?=[ \t\u00a0])", re.IGNORECASE)
 _ECHOED = re.compile(r"""\b(?:echo|printf|print\(f?)\s*(?:-\w+\s+)?\$?["']?$""")
 
@@ -56,8 +56,6 @@ class LogScanner:
         return self._found.parsed().readings
 
     def _scan(self, block: bytes) -> None:
-        if b"\x1b" in block:
-            block = _ESCAPES.sub(b"", block)
         if b"\r" in block:
             block = block.replace(b"\r", b"\n")
         for line, ended in _lines_with(_KPIS, block, block.lower()):
@@ -65,7 +63,7 @@ class LogScanner:
         for line, _ in _lines_with(gtest.MARKER, block, block):
             self._gtest.read(line)
         if self._patterns:
-            text = block.decode(errors="replace")
+            text = _plain(block)
             for name, pattern in self._patterns.items():
                 self._read_pattern(name, pattern, text)
 
@@ -134,4 +132,8 @@ def _lines_with(marker: re.Pattern[bytes], block: bytes, haystack: bytes) -> Ite
     while hit := marker.search(haystack, position):
         start, end = block.rfind(b"\n", 0, hit.start()) + 1, block.find(b"\n", hit.start())
         position = len(block) if end < 0 else end
-        yield block[start:position].decode(errors="replace"), end >= 0
+        yield _plain(block[start:position]), end >= 0
+
+
+def _plain(data: bytes) -> str:
+    return (_ESCAPES.sub(b"", data) if b"\x1b" in data else data).decode(errors="replace")
