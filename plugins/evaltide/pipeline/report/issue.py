@@ -1,5 +1,6 @@
 """The words of an issue: its title, its body, and the comment for each event."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,11 +58,11 @@ def body_of(case: Case, changes: Changes) -> str:
         "issue",
         case=case,
         evidence=case.evidence,
-        headline=headline(failures),
         comparison=changes.comparison(case.related),
         culprit=_culprit(case, changes),
         finding=finding,
         command=reproduce_command(failures, case.last_good, case.first_bad or case.run.revision),
+        bisect=None if finding else _bisect_command(case),
         airflow=airflow_link(case.run),
     )
     return hide(page, case.evidence)
@@ -104,6 +105,16 @@ def _symptom(result: Result) -> str:
     if result.baseline is None:
         return f"{kpi} is {value}" + (f" (limit: {result.limit})" if result.limit else "")
     return f"{kpi} {change(result)} ({format_value(result.baseline, result.unit)} → {value})"
+
+
+def _bisect_command(case: Case) -> str | None:
+    """Worth running when more than one change is in question."""
+    span, worst = case.related, case.evidence.failures[0]
+    if not (span and case.is_open and len(span.releases or span.suspects) > 1):
+        return None
+    kpi = ["--kpi", worst.kpi] if worst.kpi else []
+    ends = ["--good", span.last_good, "--bad", span.first_bad]
+    return shlex.join(["evaltide", "bisect", "--task", worst.variant, *kpi, *ends])
 
 
 def _culprit(case: Case, changes: Changes) -> Suspect | None:
