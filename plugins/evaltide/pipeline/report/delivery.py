@@ -52,6 +52,6 @@ def deliver(ws: Workspace, spec: ProjectSpec, github: Repository | None) -> Deli
 def _settle(ws: Workspace, post: PostRow, error: GitHubError | None) -> None:
     with ws.store.write() as db:
         row = db.get_one(PostRow, (post.project, post.key))
-        row.pending, row.error = error is not None, error and str(error)
+        row.pending, row.error = error is not None, str(error) if error else None
         if isinstance(error, RefusedError) and post.kind != "issue":
             row.held = True  # such as a status for a commit that was never pushed: it must not fail every later run

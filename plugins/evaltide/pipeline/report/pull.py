@@ -18,6 +18,8 @@ from evaltide.pipeline.report.posts import Post, PullPost, StatusPost, save_post
 from evaltide.pipeline.report.render import count, render
 from evaltide.pipeline.workspace import Workspace
 
+_STARTED: tuple[StatusState, str] = ("pending", "Evaluating")
+
 
 def gets_status(run: Run) -> bool:
     return bool(run.revision and run.spec.subject.git and (run.kind == RunKind.PR or run.request.get("merge_base")))
@@ -30,7 +32,7 @@ def compose_check(ws: Workspace, run: Run, token: str | None, *, started: bool =
     posts: dict[str, Post] = {}
     with ws.store.read() as db:
         results = run_results(db, run.id)
-        state, summary = ("pending", "Evaluating") if started else _outcome(db, run, results)
+        state, summary = _STARTED if started else _outcome(db, run, results)
         if run.pr and not started:
             posts[f"pull-{run.pr}"] = PullPost(run.pr, _comment(ws, db, run, results, state, summary, token))
     description = shorten(plain(summary), MAX_DESCRIPTION)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from pathspec import GitIgnoreSpec
 
@@ -26,10 +27,8 @@ class Changes:
         self.interrupted = False  # a lookup failed that may succeed later
         self._spec = spec
         self._source = Repository(github.http, self.site.repo) if github and self.site else None
-        where = {"api_url": spec.github.api_url} if spec.github else {}
-        self._open = lambda: open_subject(
-            spec.subject, ws.home, token, shelf=ws.store.blobs if ws.store.shared else None, **where
-        )
+        api_url, shelf = spec.github.api_url if spec.github else None, ws.store.blobs if ws.store.shared else None
+        self._open = partial(open_subject, spec.subject, ws.home, token, api_url=api_url, shelf=shelf)
 
     def comparison(self, span: Range | None) -> str | None:
         """The address of GitHub's own view of a range."""
