@@ -19,6 +19,12 @@ def pytest_configure():
     os.environ["EVALTIDE_OFFLINE"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_leases(tmp_path_factory):
+    """Tests do not queue behind real trials on this machine."""
+    os.environ["EVALTIDE_LEASE_DIR"] = str(tmp_path_factory.mktemp("leases"))
+
+
 @functools.cache
 def engine_answers():
     try:

@@ -1,5 +1,6 @@
 """Gathers the commands, and turns evaltide's errors into messages and exit codes."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -28,7 +29,11 @@ def _root(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
-        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
     for module in pkgutil.iter_modules(commands.__path__):
         app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
@@ -36,6 +41,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports and large projects make many objects and little garbage
     try:
         build_app()(prog_name="evaltide")
     except EvaltideError as error:
@@ -45,3 +51,5 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         print(f"error: {place}{error.strerror or error}", file=sys.stderr)
         sys.exit(SurroundingsError.exit_code)
+    finally:
+        gc.freeze()  # spares the collection at exit

@@ -56,7 +56,14 @@ class Unusable:
 
 
 def reading_of(trial: Trial, name: str, spec: KpiSpec) -> Reading | None:
-    return next((trial.readings[key] for key in (spec.source, name, *spec.was) if key in trial.readings), None)
+    """By its source, its name or a former name; failing that, by the one name that differs only in letter case."""
+    keys = [key for key in (spec.source, name, *spec.was) if key]
+    for key in keys:
+        if key in trial.readings:
+            return trial.readings[key]
+    folded = {key.casefold() for key in keys}
+    alike = [reading for key, reading in trial.readings.items() if key.casefold() in folded]
+    return alike[0] if len(alike) == 1 else None
 
 
 def value_of(trial: Trial, name: str, spec: KpiSpec) -> float | Unusable:

@@ -1,8 +1,9 @@
 """What a KPI, or a failed trial, comes to, and what a run's results come to together."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
+from typing import Any
 
 from evaltide.core.specs import Better
 
@@ -91,3 +92,10 @@ def exit_code(results: Sequence[Result], *, misconfigured: bool = False, surroun
     if surroundings_failed:
         return 3
     return 2 if misconfigured or all(result.verdict is Verdict.NOT_RUN for result in results) else 0
+
+
+def results_json(results: Sequence[Result], code: int) -> dict[str, Any]:
+    """What `run --json` and `compare --json` print."""
+    stored_only = ("trial_id", "baseline_trial_id")
+    rows = [{key: value for key, value in asdict(result).items() if key not in stored_only} for result in results]
+    return {"passed": code == 0, "results": rows}

@@ -7,6 +7,8 @@ from sqlalchemy import select
 from evaltide.adapters.home import Home
 from evaltide.adapters.store import Store
 from evaltide.adapters.store.models import Progress, Run
+from evaltide.adapters.subjects.base import Subject
+from evaltide.core.specs import ProjectSpec
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,13 @@ class Workspace:
     @classmethod
     def open(cls, home: Home) -> "Workspace":
         return cls(home, Store(home.database_url))
+
+    def subject(self, spec: ProjectSpec, token: str | None = None) -> Subject:
+        from evaltide.adapters.subjects import open_subject
+
+        api_url = spec.github.api_url if spec.github else None
+        shelf = self.store.blobs if self.store.shared else None
+        return open_subject(spec.subject, self.home, token, api_url=api_url, shelf=shelf)
 
     def find_run(self, key: str) -> int | None:
         with self.store.read() as db:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
 from evaltide.adapters.store.results import find_results
+from evaltide.core.parity import parity_checks
 from evaltide.core.past import BY_A_PERSON, KpiPast, Level, MoveKind, Past
 from evaltide.core.quantities import conversion
 from evaltide.core.variants import Variant
@@ -37,7 +38,7 @@ def nightlies(project: str, branch: str) -> tuple[Any, ...]:
     return Run.project == project, Run.branch == branch, Run.kind == RunKind.NIGHTLY
 
 
-def load_history(db: Session, run: Run, job: Job, variant: Variant, kpis: Iterable[str]) -> VariantHistory:
+def load_history(db: Session, run: Run, job: Job, variant: Variant) -> VariantHistory:
     """Reads only nights before `run`, so judging an old run again sees what it saw then."""
     names = [job.variant, *variant.spec.was]
     earlier = (
@@ -49,6 +50,7 @@ def load_history(db: Session, run: Run, job: Job, variant: Variant, kpis: Iterab
     )
     jobs = db.execute(earlier.limit(WINDOW)).all()
     revisions = {row.run_id: row.revision for row in jobs}
+    kpis = [*variant.spec.kpis, *(name for name, *_ in parity_checks(variant))]
     here, elsewhere = _find_series(db, run, job, variant, kpis)
     pasts = _load_series(db, run, list(here.values()), revisions)
     by_kpi = {kpi: pasts[series_id] for kpi, series_id in here.items()}

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from evaltide.adapters.store.models import Job, MachineRow, Measurement, TrialRow
+from evaltide.adapters.store.models import Job, MachineRow, Measurement, Role, Run, TrialRow
+from evaltide.core.evidence import Evidence
 from evaltide.core.machine import Machine
 from evaltide.core.measurements import Reading, Trial
 
@@ -45,3 +46,11 @@ def load_trials(db: Session, rows: Sequence[TrialRow]) -> list[Trial]:
 def current_trials(db: Session, job: Job) -> Sequence[TrialRow]:
     """The trials of the job's last attempt, in the order they ran."""
     return db.scalars(select(TrialRow).filter_by(job_id=job.id, attempt=job.attempt).order_by(TrialRow.number)).all()
+
+
+def load_evidence(db: Session, run: Run, job: Job, rows: Sequence[TrialRow]) -> Evidence:
+    own: list[Trial] = []
+    references: dict[str, list[Trial]] = {}
+    for row, trial in zip(rows, load_trials(db, rows), strict=True):
+        (own if row.role == Role.SUBJECT else references.setdefault(row.revision, [])).append(trial)
+    return Evidence(run.revision, own, references, run.base, job.crowded)

@@ -1,0 +1,104 @@
+"""Results in the terminal."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from evaltide.core.quantities import format_value
+from evaltide.core.verdicts import Result, Verdict
+
+if TYPE_CHECKING:
+    from evaltide.pipeline.summary import Summary
+
+_STYLES = {Verdict.FLAKY: "yellow", Verdict.NOT_RUN: "dim", Verdict.IMPROVED: "cyan", Verdict.NEW: "blue"}
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PIPED_WIDTH = 400
+
+
+def console(*, stderr: bool = False) -> Console:
+    """It reads no markup, and does not wrap what goes to a file."""
+    plain = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not plain.is_terminal:
+        plain.width = _PIPED_WIDTH
+    return plain
+
+
+def text(raw: object, style: str = "") -> Text:
+    """Users' text, which must not move the cursor or change colours."""
+    return Text(_CONTROLS.sub("", str(raw)), style)
+
+
+def verdict_text(verdict: Verdict, detail: str | None = None) -> Text:
+    style = "bold red" if verdict.fails else _STYLES.get(verdict, "green")
+    return text(f"{verdict} ({detail})" if detail else verdict, style)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        table.add_column(column, justify="right" if column in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    console().print(table)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_results(results: Sequence[Result]) -> None:
+    rows = (
+        (
+            result.variant,
+            result.kpi or "–",
+            format_value(result.baseline, result.unit),
+            format_value(result.value, result.unit),
+            "–" if result.change is None else f"{result.change:+.1%}",
+            verdict_text(result.verdict, ", ".join(filter(None, (result.cause, result.attribution)))),
+        )
+        for result in results
+    )
+    print_table(("Variant", "KPI", "Baseline", "Value", "Change", "Verdict"), rows, ("Baseline", "Value", "Change"))
+    out = console()
+    out.print()
+    explained: dict[str, list[str]] = {}
+    for result in results:
+        if explanation := _explanation(result):
+            explained.setdefault(explanation, []).append(" ".join(filter(None, (result.variant, result.kpi))))
+    for explanation, names in explained.items():
+        subject = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+        out.print(text(f"{subject}: {explanation}"), soft_wrap=True)
+
+
+def _explanation(result: Result) -> str:
+    parts = []
+    if result.interval and result.verdict is not Verdict.PASS:
+        low, high = result.interval
+        size = f"{low:.1%}" if f"{low:.1%}" == f"{high:.1%}" else f"{low:.1%} to {high:.1%} (95% interval)"
+        parts.append(f"worse by {size} over {result.trials} trials, limit {result.limit}")
+    return "; ".join(filter(None, (*parts, result.note)))
+
+
+def print_summary(summary: "Summary", *, as_json: bool = False) -> None:
+    """With `as_json`, stdout gets the JSON alone. Errors go to stderr either way."""
+    out = console()
+    if as_json:
+        print_json(summary.as_json())
+    else:
+        if summary.results:
+            print_results(summary.results)
+        for variant, failure in summary.crashes.items():
+            lines = [f"  | {line}" for line in failure.evidence.splitlines()] + [f"  {failure.advice}"]
+            out.print(text("\n".join([f"{variant}: {failure.cause}", *lines]).rstrip()), soft_wrap=True)
+        for note in summary.notes:
+            out.print(text(note), soft_wrap=True)
+    for error in summary.errors:
+        console(stderr=True).print(text(f"error: {error}"), soft_wrap=True)
+    if not as_json and summary.revision:
+        out.print(text(summary.headline, "bold red" if summary.exit_code else "bold green"))

@@ -1,0 +1,44 @@
+"""The verdicts on one variant. The worker asks which trials are still needed; `compare` asks for the verdicts."""
+
+from dataclasses import dataclass
+
+from evaltide.core.evidence import Evidence, Ruling, Wanted, rule_on_fault
+from evaltide.core.judge_kpi import KpiJudge
+from evaltide.core.past import KpiPast, Level, Past
+from evaltide.core.variants import Variant
+from evaltide.core.verdicts import Result, Verdict
+
+
+@dataclass(frozen=True)
+class Judgement:
+    results: list[Result]
+    moves: dict[str, Level]  # by KPI
+    wanted: set[Wanted]  # while any, the results are not all there; none once the evidence is spent
+
+
+def judge(variant: Variant, past: Past, evidence: Evidence) -> Judgement:
+    name, outcomes = variant.name, []
+    if crash := next((trial for trial in evidence.trials if trial.failure), None):
+        assert crash.failure is not None
+        result = Result(
+            name, None, Verdict.CRASHED, cause=crash.failure.cause, trials=len(evidence.trials), trial_id=crash.id
+        )
+        outcomes.append(
+            rule_on_fault(
+                result,
+                evidence.trials,
+                lambda trial: trial.failure is not None,
+                evidence,
+                last_good=evidence.base or past.last_sound,
+                standing=None if evidence.base else past.crash,
+            )
+        )
+    if evidence.sound:
+        for kpi, spec in variant.spec.kpis.items():
+            outcomes.append(KpiJudge(name, kpi, spec, past.kpis.get(kpi, KpiPast()), evidence).rule())
+    rulings = [outcome for outcome in outcomes if isinstance(outcome, Ruling)]
+    return Judgement(
+        results=[ruling.result for ruling in rulings],
+        moves={ruling.result.kpi: ruling.move for ruling in rulings if ruling.move and ruling.result.kpi},
+        wanted={outcome for outcome in outcomes if isinstance(outcome, Wanted)},
+    )

@@ -1,0 +1,236 @@
+"""The verdict on one KPI."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from evaltide.core.confirm import Question, confirm
+from evaltide.core.evidence import Evidence, Ruling, Wanted, annotate, rule_on_fault
+from evaltide.core.measurements import Trial, Unusable, reading_of, value_of
+from evaltide.core.past import KpiPast, Level, MoveKind
+from evaltide.core.quantities import conversion, format_value
+from evaltide.core.revisions import short
+from evaltide.core.screen import Screening, screen, sustained
+from evaltide.core.specs import KpiSpec
+from evaltide.core.verdicts import Attribution, Result, Verdict, ratio, worsening
+
+
+class KpiJudge:
+    """Rules on the trials so far, or says which it still needs. `evidence` has at least one sound trial."""
+
+    def __init__(self, variant: str, name: str, spec: KpiSpec, past: KpiPast, evidence: Evidence) -> None:
+        self.trials = evidence.sound
+        if spec.unit is None and (reading := reading_of(self.trials[0], name, spec)) and reading.unit:
+            spec = spec.model_copy(update={"unit": reading.unit})
+        if past.baseline is None and spec.baseline is not None:
+            past = replace(past, baseline=Level(MoveKind.SEEDED, spec.baseline, spec.unit, reason="given by the task"))
+        self.name, self.spec, self.evidence = name, spec, evidence
+        self.factor = conversion(past.baseline.unit, spec.unit) if past.baseline else 1.0
+        self.past = _scaled(past, self.factor, spec.unit)
+        self.standing = None if evidence.base else past.standing
+        self.tracked = spec.track_only or (evidence.crowded and spec.is_timing(name))
+        self.values = self._values(self.trials)
+        self.result = Result(
+            variant,
+            name,
+            Verdict.PASS,
+            value=statistics.median(self.values) if self.values else None,
+            unit=spec.unit,
+            better=spec.better,
+            trials=len(self.trials),
+            trial_id=self.trials[0].id,
+        )
+
+    def rule(self) -> Ruling | Wanted:
+        if self.tracked and not self.values:
+            return Ruling(replace(self.result, verdict=Verdict.NOT_RUN, note="tracked only, and it has no value"))
+        if not self.tracked and (fault := self._fault(self.trials[0])):
+            fault = self._beside(fault, self.past.baseline if self.factor else None)
+            last_good = self.evidence.base or self.past.last_good
+            return rule_on_fault(
+                fault,
+                self.trials,
+                lambda trial: bool(self._fault(trial)),
+                self.evidence,
+                last_good=last_good,
+                standing=self.standing,
+            )
+        if self.evidence.base:
+            return self._against_revision(self.evidence.base)
+        if self.past.baseline is None:
+            known = self.past.known_good
+            return self._against_revision(known) if known and not self.tracked else self._new(None)
+        if self.factor is None:
+            return self._other_unit(self.past.baseline)
+        return self._against_baseline(self.past.baseline)
+
+    def _values(self, trials: Sequence[Trial]) -> list[float]:
+        return [value for trial in trials if isinstance(value := value_of(trial, self.name, self.spec), float)]
+
+    def _fault(self, trial: Trial) -> Result | None:
+        """What is wrong with a trial's value whatever the baseline."""
+        value, spec = value_of(trial, self.name, self.spec), self.spec
+        if isinstance(value, Unusable):
+            return replace(self.result, verdict=value.verdict, value=None, note=value.why)
+        if spec.min is not None and value < spec.min:
+            limit, note = f"min {spec.min:g}", "it is below its minimum"
+        elif spec.max is not None and value > spec.max:
+            limit, note = f"max {spec.max:g}", "it is above its maximum"
+        else:
+            return None
+        return replace(self.result, verdict=Verdict.REGRESSED, value=value, limit=limit, note=note)
+
+    def _beside(self, result: Result, level: Level | None) -> Result:
+        if level is None:
+            return result
+        change = None if result.value is None else ratio(result.value, level.value, self.spec.better)
+        return replace(result, baseline=level.value, ratio=change, baseline_trial_id=level.trial_id)
+
+    def _level(self, kind: MoveKind, value: float, reason: str) -> Level:
+        return Level(kind, value, self.spec.unit, self.evidence.revision, self.result.trial_id, reason)
+
+    def _new(self, note: str | None) -> Ruling:
+        level = self._level(MoveKind.FIRST, statistics.median(self.values), "its first sound result")
+        return Ruling(replace(self.result, verdict=Verdict.NEW, note=note), level)
+
+    def _other_unit(self, baseline: Level) -> Ruling:
+        note = f"its baseline is in {baseline.unit}, which does not convert to {self.spec.unit}; accept the new level"
+        if self.tracked:
+            return Ruling(replace(self.result, verdict=Verdict.NOT_RUN, note=note))
+        return Ruling(self._failing(replace(self.result, note=note), Attribution.UNDECIDED, None, Verdict.INVALID))
+
+    def _failing(
+        self,
+        result: Result,
+        attribution: Attribution | None,
+        last_good: str | None,
+        verdict: Verdict = Verdict.REGRESSED,
+    ) -> Result:
+        """A failure that goes on keeps the range that it began with."""
+        result = replace(result, verdict=verdict, attribution=attribution)
+        if self.standing and self.standing.verdict is verdict:
+            return replace(result, last_good=self.standing.last_good, first_bad=self.standing.first_bad)
+        return replace(result, last_good=last_good, first_bad=self.evidence.revision)
+
+    def _against_revision(self, revision: str) -> Ruling | Wanted:
+        """With `--base`, or under a new key, where the last good revision gives the baseline."""
+        base = self.evidence.base
+        if revision == self.evidence.revision and not base:
+            return self._not_compared(revision, "it was last good at this same revision")
+        references = self.evidence.references.get(revision, ())
+        if not references and not self.evidence.spent:
+            return Wanted(reference=revision)
+        if not (old := self._values(references)):
+            return self._not_compared(revision, f"{short(revision)} gave no value to compare with")
+        reason = f"measured at {short(revision)}"
+        level = Level(MoveKind.FIRST, statistics.median(old), self.spec.unit, revision, references[0].id, reason)
+        screening = screen(self.name, self.spec, self.values[0], old[0], self.past, alone=True)
+        result = self._screened(level, screening)
+        move = None if self.past.baseline else level
+        if self.tracked or not (screening.suspect or self._regressed_before):
+            return Ruling(self._unsuspected(result, screening), move)
+        effect = max(worsening(self.values[0], old[0], self.spec.better), screening.margin)
+        ruling = self._experiment(result, self._question(screening, effect, None), revision)
+        return Ruling(ruling.result, move) if isinstance(ruling, Ruling) else ruling
+
+    def _not_compared(self, revision: str, why: str) -> Ruling:
+        if self._regressed_before:
+            return Ruling(self._failing(replace(self.result, note=why), Attribution.UNDECIDED, revision))
+        ruling = self._new(why)
+        return replace(ruling, move=None) if self.past.baseline else ruling
+
+    @property
+    def _regressed_before(self) -> bool:
+        return not self.tracked and self.standing is not None and self.standing.verdict is Verdict.REGRESSED
+
+    def _against_baseline(self, baseline: Level) -> Ruling | Wanted:
+        screening = screen(self.name, self.spec, self.values[0], baseline.value, self.past, alone=False)
+        result = self._screened(baseline, screening)
+        move = baseline if baseline.kind is MoveKind.SEEDED and baseline.reason else None
+        ruling: Ruling | Wanted
+        if self._regressed_before:
+            ruling = self._still_regressed(result, screening, baseline)
+        elif screening.suspect and not self.tracked:
+            effect = worsening(self.values[0], screening.expected, self.spec.better)
+            onset = max(screening.onset, self.past.start)
+            question = self._question(screening, effect, screening.expected)
+            ruling = self._experiment(result, question, self.past.good_before(onset))
+            if isinstance(ruling, Ruling) and ruling.result.verdict.fails and onset < len(self.past.values):
+                late = f"it began {len(self.past.values) - onset} nights ago"
+                ruling = Ruling(annotate(replace(ruling.result, first_bad=self.past.revisions[onset]), late))
+        else:
+            ruling = Ruling(self._unsuspected(result, screening))
+            if (level := sustained(self.spec, self.values[0], baseline.value, self.past, screening)) is not None:
+                move = self._level(MoveKind.IMPROVED, level, "a sustained improvement")
+                ruling = Ruling(annotate(replace(ruling.result, verdict=Verdict.IMPROVED), "it has lasted"))
+        return Ruling(ruling.result, move) if isinstance(ruling, Ruling) else ruling
+
+    def _still_regressed(self, result: Result, screening: Screening, baseline: Level) -> Ruling | Wanted:
+        """It needs no second confirmation, but a recovery does: one lucky night must not close an issue."""
+        assert self.standing is not None
+        before = (self.standing.value or 0.0) * (conversion(self.standing.unit, self.spec.unit) or 1.0)
+        effect = max(worsening(before, screening.expected, self.spec.better), 0.0)
+        worse = worsening(self.values[0], screening.expected, self.spec.better)
+        clearly = worse > max(screening.margin, min(3 * (screening.noise or 0.0), effect / 2))
+        if clearly and (self.standing.attribution is not Attribution.UNDECIDED or self.standing.last_good is None):
+            return Ruling(self._failing(result, self.standing.attribution, None))
+        question = self._question(screening, max(effect, worse), screening.expected)
+        ruling = self._experiment(result, question, self.standing.last_good)
+        if isinstance(ruling, Ruling) and ruling.result.verdict.fails and self.standing.attribution is Attribution.CODE:
+            return Ruling(replace(ruling.result, attribution=Attribution.CODE))
+        return ruling
+
+    def _screened(self, level: Level, screening: Screening) -> Result:
+        result = replace(self.result, limit=screening.limit, noise=screening.noise, note=screening.note)
+        return self._beside(result, level)
+
+    def _unsuspected(self, result: Result, screening: Screening) -> Result:
+        if self.tracked:
+            why = "tracked only" if self.spec.track_only else "tracked only: more ranks than cores"
+            result = replace(result, limit="tracked", note=why)
+        elif fault := next(filter(None, map(self._fault, self.trials[1:])), None):
+            return replace(result, verdict=Verdict.FLAKY, note=f"in a later trial {fault.note}")
+        improved = screening.improved and (result.ratio is None or result.ratio < 0)
+        return replace(result, verdict=Verdict.IMPROVED) if improved else result
+
+    def _question(self, screening: Screening, effect: float, expected: float | None) -> Question:
+        timing = self.spec.is_timing(self.name)
+        return Question(self.spec.better, screening.margin, effect, expected, screening.noise, timing)
+
+    def _experiment(self, result: Result, question: Question, last_good: str | None) -> Ruling | Wanted:
+        same = last_good == self.evidence.revision and not self.evidence.base
+        references = self.evidence.references.get(last_good or "", ())
+        values = self._values(references)
+        usable = last_good is not None and not same and (bool(values) or len(references) < 2)
+        answer = confirm(question, self.values, values if usable else None, spent=self.evidence.spent)
+        if answer is None:
+            return Wanted(subject=True, reference=last_good if usable else None)
+        if answer.interval and result.baseline:
+            low, high = (end / abs(result.baseline) for end in answer.interval)
+            result = replace(result, interval=(low, high))
+        if answer.attribution is None:
+            return Ruling(self._cleared(result))
+        attribution, note = answer.attribution, None
+        if same and len(self.values) > 1:
+            attribution, note = Attribution.ENVIRONMENT, "this revision passed before"
+        elif attribution is Attribution.ENVIRONMENT:
+            note = "the last good revision is now as bad"
+        elif attribution is Attribution.UNDECIDED:
+            note = "the budget for confirmation ran out" if usable else "no good revision could be run beside it"
+        return Ruling(annotate(self._failing(result, attribution, last_good), note))
+
+    def _cleared(self, result: Result) -> Result:
+        if self._regressed_before:
+            return annotate(result, "it has recovered")
+        # The history keeps the value that raised the suspicion, so that the detector learns the real noise.
+        first, typical = self.values[0], format_value(result.value, self.spec.unit)
+        change = ratio(first, result.baseline, self.spec.better) if result.baseline is not None else None
+        flaky = replace(result, verdict=Verdict.FLAKY, value=first, ratio=change)
+        return annotate(flaky, f"it did not repeat: the median of {len(self.values)} trials is {typical}")
+
+
+def _scaled(past: KpiPast, factor: float | None, unit: str | None) -> KpiPast:
+    if past.baseline is None or factor is None or factor == 1:
+        return past
+    baseline = replace(past.baseline, value=past.baseline.value * factor, unit=unit)
+    return replace(past, baseline=baseline, values=[value * factor for value in past.values])

@@ -1,0 +1,137 @@
+"""The step that writes verdicts, judges parity and moves baselines."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import groupby
+
+from sqlalchemy import delete, insert, select, update
+from sqlalchemy.orm import Session
+
+from evaltide.adapters.store.history import load_history, nightlies, series_key
+from evaltide.adapters.store.models import Baseline, Job, JobState, ResultRow, Run, RunKind, Series
+from evaltide.adapters.store.results import result_values
+from evaltide.adapters.store.trials import current_trials, load_evidence
+from evaltide.core.evidence import annotate
+from evaltide.core.judge import judge
+from evaltide.core.parity import judge_parity, parity_checks
+from evaltide.core.past import Level, Past
+from evaltide.core.variants import Variant
+from evaltide.core.verdicts import Result, Verdict
+from evaltide.pipeline.incidents import update_incidents
+from evaltide.pipeline.workspace import Workspace
+
+INTERRUPTED = "its worker stopped before it had finished"
+
+
+@dataclass
+class _Judged:
+    job: Job
+    variant: Variant
+    results: list[Result]
+    moves: dict[str, Level] = field(default_factory=dict)
+    series: dict[str, int] = field(default_factory=dict)
+    parity_past: Past = field(default_factory=Past)
+
+
+def compare(ws: Workspace, run_id: int) -> None:
+    """Judges the run's stored trials, in place of any earlier verdicts on it."""
+    with ws.store.read() as db:
+        run = db.get_one(Run, run_id)
+        if not run.revision:
+            return
+        judged = [_judge(db, run, job) for job in run.jobs]
+    for _, task in groupby(judged, key=lambda one: one.job.task):
+        _add_parity(list(task), run.revision)
+    with ws.store.write() as db:
+        run = db.get_one(Run, run_id)
+        run.compared_at = ws.store.now()
+        db.execute(delete(ResultRow).filter_by(run_id=run_id))
+        for one in judged:
+            _write(db, run, one, run.compared_at)
+        if run.kind == RunKind.NIGHTLY:
+            update_incidents(db, run, [result for one in judged for result in one.results])
+
+
+def _judge(db: Session, run: Run, job: Job) -> _Judged:
+    variant = job.planned
+    if job.state != JobState.MEASURED:
+        return _Judged(job, variant, [Result(job.variant, None, Verdict.NOT_RUN, note=job.reason or INTERRUPTED)])
+    history = load_history(db, run, job, variant)
+    judgement = judge(variant, history.past, load_evidence(db, run, job, current_trials(db, job)))
+    results = judgement.results
+    if not run.base and history.good_digest not in (None, job.digest):
+        changed = "the task's own files or settings changed since it last passed, which may be the cause"
+        results = [annotate(result, changed) if result.verdict.fails else result for result in results]
+    parity = {name: history.past.kpis[name] for name, *_ in parity_checks(variant) if name in history.past.kpis}
+    return _Judged(job, variant, results, judgement.moves, history.series, Past(parity))
+
+
+def _add_parity(task: list[_Judged], revision: str) -> None:
+    results = {(result.variant, result.kpi): result for one in task for result in one.results}
+    for one in task:
+        one.results += judge_parity(one.variant, results, one.parity_past, revision)
+
+
+def _write(db: Session, run: Run, one: _Judged, now: datetime) -> None:
+    series: dict[str | None, int] = {}
+    if run.kind == RunKind.NIGHTLY and one.job.state == JobState.MEASURED:
+        series |= _series(db, run, one)
+        _move_baselines(db, run, one, now)
+    rows = [result_values(result, one.job, series.get(result.kpi)) for result in one.results]
+    db.connection().execute(insert(ResultRow), rows)
+    # A KPI that could not be judged must not make the whole variant look as if it had not run.
+    verdicts = [result.verdict for result in one.results if result.verdict is not Verdict.NOT_RUN]
+    worst = min(verdicts, key=lambda verdict: verdict.rank, default=Verdict.NOT_RUN)
+    db.execute(update(Job).filter_by(id=one.job.id).values(verdict=worst))
+
+
+def _series(db: Session, run: Run, one: _Judged) -> dict[str, int]:
+    """Creates those that are new, and gives a renamed one its present name."""
+    where = {"project": run.project, "branch": run.branch, "variant": one.job.variant}
+    for kpi, series_id in one.series.items():
+        spec = one.variant.spec.kpis.get(kpi)
+        if one.variant.spec.was or (spec and spec.was):
+            db.execute(update(Series).filter_by(id=series_id).values(variant=one.job.variant, kpi=kpi))
+    if new := [result.kpi for result in one.results if result.kpi and result.kpi not in one.series]:
+        known = {
+            (s.kpi, s.data_version, s.runtime, s.hardware): s for s in db.scalars(select(Series).filter_by(**where))
+        }
+        rows = {}
+        for kpi in new:
+            data_version, runtime, hardware = key = series_key(one.job, one.variant, kpi)
+            rows[kpi] = known.get((kpi, *key)) or Series(
+                **where, kpi=kpi, data_version=data_version, runtime=runtime, hardware=hardware
+            )
+        db.add_all(rows.values())
+        db.flush()
+        one.series |= {kpi: row.id for kpi, row in rows.items()}
+    return one.series
+
+
+def _move_baselines(db: Session, run: Run, one: _Judged, now: datetime) -> None:
+    """A run moves a baseline at most once, and only while nothing later rests on it."""
+    if not one.moves:
+        return
+    newer = select(Job.id).join(Run).where(*nightlies(run.project, run.branch), Run.id > run.id)
+    if db.scalar(newer.where(Job.variant == one.job.variant, Job.verdict != Verdict.NOT_RUN).limit(1)):
+        return
+    moved = select(Baseline.series_id).where(
+        Baseline.series_id.in_([one.series[kpi] for kpi in one.moves]), Baseline.after_run >= run.id
+    )
+    already = set(db.scalars(moved))
+    db.add_all(
+        Baseline(
+            series_id=one.series[kpi],
+            kind=level.kind,
+            value=level.value,
+            unit=level.unit,
+            revision=level.revision,
+            trial_id=level.trial_id,
+            after_run=run.id,
+            who="evaltide",
+            reason=level.reason,
+            at=now,
+        )
+        for kpi, level in one.moves.items()
+        if one.series[kpi] not in already
+    )

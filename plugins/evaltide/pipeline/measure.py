@@ -1,0 +1,136 @@
+"""One variant's step: measure it, and take the trials that a suspect needs while it still holds the worker."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from sqlalchemy import select, update
+
+from evaltide.adapters.runtimes.base import Say, Sink
+from evaltide.adapters.store.history import load_history
+from evaltide.adapters.store.models import Job, JobState, Role, Run
+from evaltide.adapters.store.trials import current_trials, load_evidence
+from evaltide.core.errors import EvaltideError, UnavailableError
+from evaltide.core.evidence import Wanted
+from evaltide.core.judge import judge
+from evaltide.core.revisions import short
+from evaltide.core.verdicts import Result
+from evaltide.pipeline.trial import Bench, Setting, open_bench
+from evaltide.pipeline.workspace import Workspace
+
+OpenBench = Callable[[Workspace, Job, Setting], AbstractContextManager[Bench]]
+
+
+def measure(
+    ws: Workspace,
+    run_id: int,
+    variant: str,
+    *,
+    say: Say = lambda _line: None,
+    sink: Sink = lambda _chunk: None,
+    token: str | None = None,
+    again: bool = True,
+    bench: OpenBench = open_bench,
+) -> list[Result]:
+    """Returns the verdicts as they look now; `compare` writes them. None are returned for a variant that is not run.
+
+    An interrupted job goes on from its stored trials. A finished one is measured anew if `again`, and all its
+    earlier trials are kept. An interruption is recorded on the job, then raised.
+    """
+    with ws.store.read() as db:
+        run = db.get_one(Run, run_id)
+        job = db.scalars(select(Job).filter_by(run_id=run_id, variant=variant)).one()
+    if job.files is None:
+        return []
+
+    def tell(line: str) -> None:
+        say(line)
+        ws.add_progress(run_id, variant, line)
+
+    if job.state == JobState.MEASURED and not again:
+        return _Session(ws, run, job, tell).results()
+    _save(ws, job, state=JobState.MEASURING, attempt=job.attempt + (job.state != JobState.MEASURING))
+    spec = run.spec
+    setting = Setting(
+        spec, run.request.get("runtime") or spec.runtime, tell, sink, token, run.revision if run.fork else None
+    )
+    try:
+        with bench(ws, job, setting) as opened:
+            _adopt_key(ws, job, opened)
+            session = _Session(ws, run, job, tell)
+            session.measure(opened)
+            _save(ws, job, state=JobState.MEASURED, notes=opened.notes, reason=None, error_code=None)
+            return session.results()
+    except UnavailableError as error:
+        _save(ws, job, state=JobState.NOT_RUN, reason=str(error), error_code=None)
+        tell(f"Not run: {error}")
+        return []
+    except EvaltideError as error:
+        _save(ws, job, reason=str(error), error_code=error.exit_code)
+        raise
+    except OSError as error:
+        _save(ws, job, reason=str(error), error_code=3)
+        raise
+
+
+def _save(ws: Workspace, job: Job, **columns: object) -> None:
+    with ws.store.write() as db:
+        db.execute(update(Job).filter_by(id=job.id).values(**columns))
+    for name, value in columns.items():
+        setattr(job, name, value)
+
+
+def _adopt_key(ws: Workspace, job: Job, bench: Bench) -> None:
+    """Trials from before an interruption count only if this worker is of the same kind."""
+    key = {"runtime": bench.runtime, "data_version": bench.data_version, "hardware": bench.hardware}
+    with ws.store.read() as db:
+        unlike = any(getattr(row, name) != value for row in current_trials(db, job) for name, value in key.items())
+    _save(ws, job, attempt=job.attempt + unlike, crowded=bench.crowded, **key)
+
+
+class _Session:
+    def __init__(self, ws: Workspace, run: Run, job: Job, say: Say) -> None:
+        self._ws, self._run, self._job, self._say = ws, run, job, say
+        self._variant, self._budget = job.planned, run.spec.confirm
+        with ws.store.read() as db:
+            self._past = load_history(db, run, job, self._variant).past
+        self._reload()
+
+    def results(self) -> list[Result]:
+        return judge(self._variant, self._past, self._evidence).results
+
+    def measure(self, bench: Bench) -> None:
+        if self._run.base and not self._evidence.references:
+            self._take(bench, self._run.base, Role.REFERENCE)
+        if not self._evidence.trials:
+            self._take(bench, self._run.revision, Role.SUBJECT)
+        while wanted := judge(self._variant, self._past, replace(self._evidence, spent=self._spent())).wanted:
+            for revision, role in self._round(wanted):
+                self._take(bench, revision, role)
+
+    def _round(self, wanted: set[Wanted]) -> list[tuple[str, Role]]:
+        """The order flips each round, so that a machine that is slowing down favours neither revision."""
+        turns = [(revision, Role.REFERENCE) for revision in sorted({w.reference for w in wanted if w.reference})]
+        if any(want.subject for want in wanted):
+            turns.append((self._run.revision, Role.SUBJECT))
+        return turns if len(self._evidence.trials) % 2 else turns[::-1]
+
+    def _spent(self) -> bool:
+        """However long a trial takes, a suspect gets a second."""
+        counts = [len(self._evidence.trials), *map(len, self._evidence.references.values())]
+        return max(counts) >= self._budget.trials or (self._seconds >= self._budget.time and max(counts) >= 2)
+
+    def _take(self, bench: Bench, revision: str, role: Role) -> None:
+        evidence = self._evidence
+        done = len(evidence.trials if role is Role.SUBJECT else evidence.references.get(revision, ()))
+        self._say(f"Confirming: trial {done + 1} at {short(revision)}" if done else f"Measuring {short(revision)}")
+        trial = bench.trial(revision, role, job_id=self._job.id, attempt=self._job.attempt, number=self._count)
+        if trial.failure:
+            self._say(f"It failed at {short(revision)}: {trial.failure.cause}")
+        self._reload()
+
+    def _reload(self) -> None:
+        with self._ws.store.read() as db:
+            rows = current_trials(db, self._job)
+            self._evidence = load_evidence(db, self._run, self._job, rows)
+        self._count, self._seconds = len(rows), sum(row.seconds for row in rows[1:])

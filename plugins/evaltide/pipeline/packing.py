@@ -1,0 +1,70 @@
+"""Pins what a variant runs, as a Job that any worker can measure from the store alone."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+
+from evaltide.adapters import snapshots
+from evaltide.adapters.bundled import bundled
+from evaltide.adapters.config import Project
+from evaltide.adapters.store.blobs import Blobs
+from evaltide.adapters.store.models import Job
+from evaltide.core.specs import JobSpec
+from evaltide.core.variants import Variant
+
+TASK, IMAGE, SHARED = "task", "image", "shared"  # the top folders of the archives
+
+# Settings that change how a result is judged or reported, and not what is measured.
+_NOT_MEASURED = {"kpis", "owner", "suites", "watch", "parity", "was", "reason", "enabled", "queue", "artifacts"}
+# The job holds what these say. Left out, a new threshold or owner does not count as a change to the task.
+_DECLARATIONS = {f"{top}/task.{suffix}" for top in (TASK, IMAGE) for suffix in ("yaml", "yml")}
+
+
+def requirements_in(archive: Path, spec: JobSpec) -> Path | None:
+    """Where the requirements file lies in an unpacked task."""
+    if spec.requirements is None:
+        return None
+    relative = PurePosixPath(spec.requirements)
+    return archive / SHARED / relative.name if ".." in relative.parts else archive / TASK / relative
+
+
+class Packer:
+    """Each folder is read once, however many variants share it."""
+
+    def __init__(self, project: Project, blobs: Blobs) -> None:
+        self._project, self._blobs = project, blobs
+        self._folders = {task.name: task.folder for task in project.tasks}
+        self._packed: dict[frozenset[tuple[str, Path]], str] = {}
+
+    def job(self, variant: Variant) -> Job:
+        """Not yet part of a run."""
+        folder, spec = self._folders[variant.task], variant.spec
+        sources = {TASK: folder} | {f"{TASK}/{(folder / path).resolve().name}": folder / path for path in spec.include}
+        if spec.requirements and ".." in PurePosixPath(spec.requirements).parts:
+            file = folder / spec.requirements  # with its neighbours, which it may include
+            sources |= {f"{SHARED}/{path.name}": path for path in {file, *file.parent.glob("*.txt")}}
+        files = self._pack(sources)
+        image_folder = self._image_folder(folder, spec)
+        image_files = self._pack({IMAGE: image_folder}) if image_folder else None
+        definition = spec.model_dump_json(exclude=_NOT_MEASURED, exclude_defaults=True)
+        return Job(
+            variant=variant.name,
+            task=variant.task,
+            device=spec.device,
+            definition=variant.model_dump(mode="json"),
+            digest=hashlib.sha256(f"{files} {definition}".encode()).hexdigest(),
+            files=files,
+            image_files=image_files,
+        )
+
+    def _image_folder(self, folder: Path, spec: JobSpec) -> Path | None:
+        if spec.image is None and (folder / "Dockerfile").is_file():
+            return folder
+        name = spec.image or spec.device
+        candidates = (self._project.root / "images" / name, bundled("images") / name)
+        return next((candidate for candidate in candidates if (candidate / "Dockerfile").is_file()), None)
+
+    def _pack(self, sources: dict[str, Path]) -> str:
+        key = frozenset(sources.items())
+        if key not in self._packed:
+            self._packed[key] = self._blobs.put(snapshots.pack(sources, without=_DECLARATIONS))
+        return self._packed[key]

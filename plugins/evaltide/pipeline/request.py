@@ -1,0 +1,101 @@
+"""What a run is asked to do, and which variants that selects."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from evaltide.adapters.config import Project, Task
+from evaltide.core.errors import UsageError
+from evaltide.core.quantities import nearest
+from evaltide.core.specs import Spec
+from evaltide.core.variants import Variant, variant_name
+
+DEFAULT_SUITE = "nightly"
+
+
+class Request(Spec):
+    ref: str | None = None
+    base: str | None = None
+    pr: int | None = None
+    merge_base: bool = False
+    suite: str | None = None
+    tasks: tuple[str, ...] = ()  # tasks, or variants by their full names or some of their values
+    all_tasks: bool = False  # also those that watch no changed path
+    runtime: Literal["auto", "docker", "process"] | None = None
+    post: bool = True
+
+    @property
+    def against_merge_base(self) -> bool:
+        return self.merge_base or self.pr is not None
+
+
+def select(project: Project, request: Request) -> tuple[list[Variant], list[Task]]:
+    """The variants to run, and the broken tasks that might have been among them. It needs no store and no network."""
+    _check(project, request)
+    broken = [task for task in project.tasks if task.errors]
+    variants = project.variants
+    if request.tasks:
+        named = {variant.name for wanted in request.tasks for variant in find_variants(project, wanted)}
+        variants = [variant for variant in variants if variant.name in named]
+        broken = [task for task in broken if task.name in {_split(wanted)[0] for wanted in request.tasks}]
+    if suite := request.suite or (None if request.tasks else DEFAULT_SUITE):
+        suites = sorted({name for variant in variants for name in variant.spec.suites})
+        variants = [variant for variant in variants if suite in variant.spec.suites]
+        if not variants and not broken:
+            raise UsageError(
+                f"no {'such ' if request.tasks else ''}task is in the suite {suite!r}{_hint(suite, suites)}"
+            )
+    return variants, broken
+
+
+def find_variants(project: Project, wanted: str) -> list[Variant]:
+    """`resnet50`, `resnet50[cards=4]`, or a variant's full name. None for a broken task."""
+    name, cell = _split(wanted)
+    task = next((task for task in project.tasks if task.name == name), None)
+    if task is None:
+        raise UsageError(f"there is no task {name!r}{_hint(name, [task.name for task in project.tasks])}")
+    found = [variant for variant in task.variants if cell.items() <= variant.cell.items()]
+    if not found and not task.errors:
+        names = [variant.name for variant in task.variants]
+        raise UsageError(f"there is no variant {wanted!r}{_hint(variant_name(name, cell), names)}")
+    return found
+
+
+def watching(variants: Iterable[Variant], changed: Sequence[str], folders: dict[str, str]) -> list[Variant]:
+    """Those that watch a changed path, or watch nothing in particular. `folders` are the tasks' own, in the subject."""
+    from pathspec import GitIgnoreSpec
+
+    def touched(variant: Variant) -> bool:
+        if not variant.spec.watch or changed_under(folders.get(variant.task), changed):
+            return bool(changed)
+        return any(map(GitIgnoreSpec.from_lines(variant.spec.watch).match_file, changed))
+
+    return list(filter(touched, variants))
+
+
+def changed_under(folder: str | None, changed: Sequence[str]) -> bool:
+    return folder is not None and any(path.startswith(f"{folder}/") for path in changed)
+
+
+def _check(project: Project, request: Request) -> None:
+    if request.pr is not None and (request.ref or request.pr < 1):
+        raise UsageError("--pr takes a pull request's number, and no --ref: it evaluates the pull request's head")
+    if request.merge_base and (request.base or not (request.ref or request.pr)):
+        raise UsageError("--merge-base needs --ref, and takes the place of --base")
+    if request.against_merge_base and not project.spec.subject.git:
+        raise UsageError("a pull request or a merge base needs a git subject; for releases use --ref and --base")
+    if "" in (request.ref, request.base):
+        raise UsageError("--ref and --base take a revision, and one of them is empty")
+    if not project.tasks:
+        raise UsageError(f"{project.root / project.spec.tasks} has no tasks: add a folder with a task.yaml")
+
+
+def _split(wanted: str) -> tuple[str, dict[str, str]]:
+    name, _, rest = wanted.strip().partition("[")
+    pairs = (pair.partition("=") for pair in rest.removesuffix("]").split(",") if pair.strip())
+    return name, {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _hint(word: str, choices: Sequence[str]) -> str:
+    if close := nearest(word, choices):
+        return f"; did you mean {close!r}?"
+    return f"; there {'are' if len(choices) > 1 else 'is'} {', '.join(choices[:20])}" if choices else ""
