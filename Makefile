@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run up test test-full lint format bench constraints
+
+# Train the quick suite on two Paddle releases, and write the issue that the slowdown between them deserves.
+run: $(READY)
+	$(BIN)/evaltide run --suite quick --base 3.0.0 --ref 3.3.1 --exit-zero
+
+up: $(READY)
+	$(BIN)/evaltide up
+
+test: lint
+	$(BIN)/pytest -m "not full"
+
+test-full: lint
+	$(BIN)/pytest
+
+lint: $(READY)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)-dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: $(READY)-dev
+	$(BIN)/python -m benchmarks
+
+# Pin anew, after a change to the dependencies in pyproject.toml.
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+		--all-extras --group dev pyproject.toml --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "evaltide needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+# uv does not read pip's settings, so it is told of an index that pip has.
+INDEX = $(or $(PIP_INDEX_URL),$(shell $(BIN)/python -m pip config get global.index-url 2>/dev/null))
+INSTALL = $(if $(INDEX),UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$(INDEX)}") \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing evaltide into .venv"
+	@$(INSTALL) --editable .
+	@touch $@
+
+$(READY)-dev: $(READY)
+	@echo "Installing the tools for tests into .venv"
+	@$(INSTALL) --editable '.[fleet]' --group dev
+	@touch $@
