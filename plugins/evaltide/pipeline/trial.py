@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,12 @@ from evaltide.adapters.data import provide
 from evaltide.adapters.formats import LogScanner, files_within, read_results
 from evaltide.adapters.logs import KeptLog, Masker
 from evaltide.adapters.runtimes import open_runtime
-from evaltide.adapters.runtimes.base import Execution, Exit, Input, Lease, Runtime, Say, Sink
+from evaltide.adapters.runtimes.base import Execution, Exit, Input, Runtime, Say, Sink
 from evaltide.adapters.store.models import Job, Role, TrialRow
 from evaltide.adapters.store.trials import add_trial
 from evaltide.adapters.subjects import install
 from evaltide.adapters.subjects.base import Installation
-from evaltide.core.errors import BuildError, UnavailableError
+from evaltide.core.errors import BuildError, SurroundingsError, UnavailableError
 from evaltide.core.measurements import BUILD_FAILED, PEAK_MEMORY, WALL_TIME, Failure, Reading, Trial
 from evaltide.core.specs import ProjectSpec
 from evaltide.core.triage import triage
@@ -29,6 +29,7 @@ from evaltide.pipeline.workspace import Workspace
 
 MAX_ARTIFACT_BYTES = 1024**3  # of one trial
 _TRIAGED_BYTES = 256 * 1024
+_FULL_DISK_BYTES = 1024**2
 
 
 @dataclass(frozen=True)
@@ -56,41 +57,35 @@ class _Outcome:
 @contextmanager
 def open_bench(ws: Workspace, job: Job, setting: Setting) -> Iterator["Bench"]:
     """Holds the same cores and cards for all the trials. The job needs no run: see `Packer.job`."""
-    notes: list[str] = []
-    runtime = open_runtime(setting.runtime, ws.home, notes.append)
-    if setting.fork and runtime.name != "docker":
-        raise UnavailableError("code from a fork runs only in a container, and this worker has no Docker engine")
-    for note in notes:
-        setting.say(note)
-    spec = job.planned.spec
-    with runtime.lease(spec.cpus, spec.cards, setting.say) as lease:
-        yield Bench(ws, job, setting, runtime, lease, notes)
+    with ExitStack() as held:
+        yield Bench(ws, job, setting, held)
 
 
 class Bench:
-    def __init__(
-        self, ws: Workspace, job: Job, setting: Setting, runtime: Runtime, lease: Lease, notes: list[str]
-    ) -> None:
+    def __init__(self, ws: Workspace, job: Job, setting: Setting, held: ExitStack) -> None:
         assert job.files is not None
-        self._ws, self._job, self._setting, self._runtime, self._lease = ws, job, setting, runtime, lease
-        self._spec, self.notes = job.planned.spec, notes
+        self._ws, self._job, self._setting = ws, job, setting
+        self._spec = spec = job.planned.spec
+        self.notes: list[str] = []
+        self._runtime = runtime = self._open_runtime()
         self._secrets = self._read_secrets()
         self._files = snapshots.unpacked(job.files, ws.store.blobs, ws.home)
-        data = {name: provide(name, spec, ws.home, setting.say) for name, spec in sorted(self._spec.data.items())}
+        data = {name: provide(name, wanted, ws.home, setting.say) for name, wanted in sorted(spec.data.items())}
         self._data = tuple(provided.input for provided in data.values() if provided.input)
-        notes += [
+        self.notes += [
             f"It trained on generated data, since the data set {name} could not be had."
             for name, provided in data.items()
             if provided.generated
         ]
         source = job.image_files and snapshots.unpacked(job.image_files, ws.store.blobs, ws.home) / IMAGE
-        self._image = runtime.image(source or self._spec.image or self._spec.device, setting.say)
-        self._machine = runtime.describe(lease, self._image)
+        self._image = runtime.image(source or spec.image or spec.device, setting.say)
+        self._lease = held.enter_context(runtime.lease(spec.cpus, spec.cards, setting.say))  # last: it blocks others
+        self._machine = runtime.describe(self._lease, self._image)
         self._installed: dict[str, Installation] = {}
 
         self.runtime, self.hardware = runtime.name, self._machine.hardware
         self.data_version = ",".join(f"{name}={provided.version}" for name, provided in data.items())
-        self.crowded = self._spec.device == "cpu" and self._spec.ranks > len(lease.cores)
+        self.crowded = spec.device == "cpu" and spec.ranks > len(self._lease.cores)
 
     def trial(
         self, revision: str, role: Role, *, job_id: int | None = None, attempt: int = 0, number: int = 0
@@ -130,6 +125,16 @@ class Bench:
         with store.write() as db:
             add_trial(db, row, machine, outcome.readings)
         return Trial(revision, outcome.readings, outcome.failure, row.id)
+
+    def _open_runtime(self) -> Runtime:
+        runtime = open_runtime(self._setting.runtime, self._ws.home, self.notes.append)
+        for note in self.notes:
+            self._setting.say(note)
+        if self._setting.fork and runtime.name != "docker":
+            raise UnavailableError("code from a fork runs only in a container, and this worker has no Docker engine")
+        if self._spec.cards and (cards := runtime.cards()) < self._spec.cards:
+            raise UnavailableError(f"it needs {self._spec.cards} GPU cards, and this worker has {cards}")
+        return runtime
 
     def _read_secrets(self) -> dict[str, str]:
         if self._setting.fork:
@@ -182,6 +187,8 @@ class Bench:
         execution = self._execution(revision, installation, workspace)
         ended = self._runtime.execute(execution, lambda chunk: keep(masker.feed(chunk)))
         keep(masker.finish())
+        if ended.code and shutil.disk_usage(workspace).free < _FULL_DISK_BYTES:
+            raise SurroundingsError(f"the disk of {self._ws.home.root} is full; free some space, or run evaltide prune")
         logged, filed, log = scanner.finish(), read_results(workspace, spec.results), kept.content()
         failure = scanner.failure or filed.failure
         if ended.code or ended.timed_out:
