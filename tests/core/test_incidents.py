@@ -84,6 +84,12 @@ def test_a_crash_hides_a_regression_and_a_broken_build_hides_both(night):
     assert night("f", regressed("a", "b")) == {2: "closed"}
 
 
+def test_a_failure_that_only_changes_its_form_stays_in_its_incident(night):
+    night("b", crashed("a", "b"))
+    assert night("c", crashed("a", "c", cause="timeout")) == {1: "changed"}
+    assert night.incidents[1].onset[1:] == ("a", "b")
+
+
 def test_a_removed_kpi_is_retired_and_not_called_recovered(night):
     night("b", regressed("a", "b"))
     assert night("c", passed(kpi="other")) == {1: "closed"}

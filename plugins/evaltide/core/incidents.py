@@ -51,7 +51,7 @@ class SymptomState(StrEnum):
     FAILING = "failing"
     RECOVERED = "recovered"
     ACCEPTED = "accepted"
-    RETIRED = "retired"  # no longer judged as it was: removed, under a new baseline, or failing in a new way
+    RETIRED = "retired"  # no longer judged as it was: removed, under a new baseline, or failing since another change
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _follow(draft: _Draft, measured: Mapping[str, Mapping[Slot, Result]], revisi
         if symptom.state is not SymptomState.FAILING or slot.variant not in measured:
             continue
         result, crash = measured[slot.variant].get(slot), crashes[slot.variant]
-        if result and result.verdict.fails and (slot.build or result.first_bad == symptom.result.first_bad):
+        if result and result.verdict.fails and (slot.build or result.last_good == symptom.result.last_good):
             lasting.append(slot)
             worse = _is_worse(symptom, result)
             draft.symptoms[slot] = Symptom(result, revision, result.value if worse else symptom.told)

@@ -3,7 +3,8 @@
 import subprocess
 
 from evaltide.core.revisions import Commit
-from evaltide.pipeline.report import related, send
+from evaltide.pipeline.report import send
+from evaltide.pipeline.workspace import Workspace
 from tests.support.verdicts import regressed
 
 
@@ -71,7 +72,7 @@ class Releases:
 
 
 def test_a_pip_subject_gets_the_comparison_of_its_tags(ledger, github, night, monkeypatch):
-    monkeypatch.setattr(related, "open_subject", lambda *args, **options: Releases())
+    monkeypatch.setattr(Workspace, "subject", lambda *args: Releases())
     ledger.config["subject"] = {"pip": "framework", "repo": github.repo, "tag": "release-{version}"}
     github.comparisons["release-1.0...release-2.0"] = [("abc", "Faster max (#12)", ["0"])]
     night(regressed("1.0", "2.0"))

@@ -9,7 +9,6 @@ from pathspec import GitIgnoreSpec
 from evaltide.adapters.github.client import Repository
 from evaltide.adapters.github.http import GitHubError, RefusedError
 from evaltide.adapters.github.links import Site
-from evaltide.adapters.subjects import open_subject
 from evaltide.core.errors import EvaltideError
 from evaltide.core.revisions import Commit
 from evaltide.core.specs import ProjectSpec
@@ -27,8 +26,7 @@ class Changes:
         self.interrupted = False  # a lookup failed that may succeed later
         self._spec = spec
         self._source = Repository(github.http, self.site.repo) if github and self.site else None
-        api_url, shelf = spec.github.api_url if spec.github else None, ws.store.blobs if ws.store.shared else None
-        self._open = partial(open_subject, spec.subject, ws.home, token, api_url=api_url, shelf=shelf)
+        self._open = partial(ws.subject, spec, token)
 
     def comparison(self, span: Range | None) -> str | None:
         """The address of GitHub's own view of a range."""
