@@ -1,0 +1,32 @@
+"""`evaltide triage`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evaltide.cli.options import JsonOption
+
+app = typer.Typer()
+
+
+@app.command()
+def triage(
+    log: Annotated[Path, typer.Argument(help="What the process printed; - reads standard input.")],
+    exit_code: Annotated[int, typer.Option(help="As a shell reports it: 128 + N for signal N.")] = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """Name a crash's cause, quote the lines that show it, and suggest the next step."""
+    from evaltide.adapters.runtimes.base import Image, Lease
+    from evaltide.adapters.runtimes.host import this_machine
+    from evaltide.adapters.tail import read_tail
+    from evaltide.core import triage as crashes
+
+    machine = this_machine().describe(Lease(cores=()), Image(id="", python=None))
+    failure = crashes.triage(read_tail(log, crashes.WINDOW), exit_code, machine=machine)
+    if as_json:
+        typer.echo(json.dumps({"cause": failure.cause, "evidence": failure.evidence, "advice": failure.advice}))
+    else:
+        quoted = "\n".join(f"    {line}" for line in failure.evidence.split("\n"))
+        typer.echo(f"{failure.cause}\n\n{quoted}\n\n{failure.advice}")
