@@ -3,14 +3,17 @@ import secrets
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from docker.errors import NotFound
 
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.runtimes import open_runtime
 from evaltide.adapters.runtimes.docker import debian
 from evaltide.adapters.runtimes.docker.dockerfile import Dockerfile
+from evaltide.adapters.runtimes.docker.images import REPOSITORY
 from evaltide.core.errors import SurroundingsError, UsageError
 from tests.support.engines import real_engine
 
@@ -25,12 +28,12 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def built(folder):
+def built(folder, docker_bench):
     """The folder, whose images are removed afterwards."""
+    (folder / folder.name).touch()  # so that no other folder has its content
     yield folder
-    with real_engine() as api:
-        for tag in [tag for image in api.images(f"evaltide/{folder.name}") for tag in image["RepoTags"]]:
-            api.remove_image(tag)
+    with real_engine() as api, suppress(NotFound):
+        api.remove_image(f"{REPOSITORY}:{Dockerfile.read(folder).digest(docker_bench.image.id)}")
 
 
 @pytest.fixture

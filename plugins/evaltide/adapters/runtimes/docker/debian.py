@@ -37,7 +37,7 @@ def make_stand_in(engine: Engine, why: str, say: Say) -> None:
         raise UsageError(
             f"there is no base image: {why}. Install mmdebstrap so that evaltide can make one, {_WAYS_OUT}"
         )
-    say(f"Making the base image from Debian's packages, once, in about a minute: {why}")
+    say(f"Making the base image from Debian's packages, once, in a minute or two: {why}")
     with tempfile.TemporaryDirectory(prefix="evaltide-base-") as scratch:
         if Path(program).name == "mmdebstrap":
             target = Path(scratch, "base.tar")

@@ -20,6 +20,8 @@ from evaltide.adapters.runtimes.docker.engine import Engine, reason
 from evaltide.adapters.runtimes.locks import locked
 from evaltide.core.errors import EvaltideError, SurroundingsError, UsageError
 
+REPOSITORY = "evaltide/trial"
+
 _REFERENCE = re.compile(r"(?a)[A-Za-z0-9][\w.:/@-]{0,400}")
 _NAMES_A_REGISTRY = re.compile(r"([^/]*[.:][^/]*|localhost)/")
 _NO_SUCH_IMAGE = re.compile(r"(?i)not found|unknown|denied|unauthorized|does not exist|invalid|no matching manifest")
@@ -68,7 +70,7 @@ class Images:
         elif default == debian.OFFICIAL:
             base = os.environ.get("EVALTIDE_BASE_IMAGE")
         digest = dockerfile.digest(base or "")
-        tag = f"evaltide/{'-'.join(re.findall('[a-z0-9]+', folder.name.lower()))[:60] or 'task'}:{digest}"
+        tag = f"{REPOSITORY}:{digest}"
         if found := self.find(tag):
             self._mark_used(tag)
             return found
@@ -103,7 +105,7 @@ class Images:
                 self.get(parent, say)
             except UsageError as error:
                 raise UsageError(f"{dockerfile.path}: {error}") from error
-        say(f"Building {dockerfile.path}")
+        say(f"Building the image {tag}")
         log: deque[str] = deque(maxlen=20)
         with self._engine.doing(f"build {dockerfile.path}"):
             try:
