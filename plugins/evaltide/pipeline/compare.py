@@ -73,11 +73,11 @@ def _add_parity(task: list[_Judged], revision: str) -> None:
 
 
 def _write(db: Session, run: Run, one: _Judged, now: datetime) -> None:
-    series: dict[str | None, int] = {}
+    series: dict[str, int] = {}
     if run.kind == RunKind.NIGHTLY and one.job.state == JobState.MEASURED:
-        series |= _series(db, run, one)
+        series = _series(db, run, one)
         _move_baselines(db, run, one, now)
-    rows = [result_values(result, one.job, series.get(result.kpi)) for result in one.results]
+    rows = [result_values(result, one.job, series.get(result.kpi or "")) for result in one.results]
     db.connection().execute(insert(ResultRow), rows)
     # A KPI that could not be judged must not make the whole variant look as if it had not run.
     verdicts = [result.verdict for result in one.results if result.verdict is not Verdict.NOT_RUN]

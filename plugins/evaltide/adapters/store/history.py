@@ -115,7 +115,7 @@ def baselines_before(db: Session, series_ids: Sequence[int], run_id: int | None 
 
 def _load_series(db: Session, run: Run, series_ids: list[int], revisions: dict[int, str]) -> dict[int, KpiPast]:
     baselines = baselines_before(db, series_ids, run.id)
-    nights: dict[int, list[Any]] = defaultdict(list)
+    nights: dict[int | None, list[Any]] = defaultdict(list)
     columns = (ResultRow.series_id, ResultRow.run_id, ResultRow.verdict, ResultRow.value, ResultRow.unit)
     query = (
         select(*columns)
