@@ -1,0 +1,1 @@
+"""The DAGs, their operators, and the ways to run them. Only modules that execute inside Airflow import it."""

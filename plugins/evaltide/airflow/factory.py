@@ -1,0 +1,113 @@
+"""Builds a project's DAGs: plan, one task for each variant, compare, report."""
+
+import os
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, TriggerRule, get_parsing_context
+
+from evaltide.adapters.config import PROJECT_FILE, Project, find_root, load_project
+from evaltide.adapters.home import Home
+from evaltide.airflow import names
+from evaltide.airflow.durations import usual_seconds
+from evaltide.airflow.form import form
+from evaltide.airflow.operators import CompareOperator, MeasureOperator, PlanOperator, ReportOperator
+from evaltide.airflow.site import FIRST_NIGHT
+from evaltide.airflow.step import RETRIES
+from evaltide.core.errors import UsageError
+from evaltide.core.variants import Variant
+
+_RETRIES = {"retries": RETRIES, "retry_exponential_backoff": 2.0, "max_retry_delay": timedelta(minutes=10)}
+_STEPS_FIRST = 2**30
+
+
+def create_dags(dag_file: str) -> dict[str, DAG]:
+    """For a DAG file's globals. The project is `$EVALTIDE_PROJECT`, else the nearest one above the file."""
+    root = _project_root(Path(dag_file))
+    running = get_parsing_context()
+    if running.dag_id and running.task_id and running.task_id != names.PLAN:
+        return {"dag": _one_task(running.dag_id, running.task_id, Home.beside(root or Path.cwd()))}
+    if root is None:
+        raise UsageError(f"no {PROJECT_FILE} lies above {dag_file}: set EVALTIDE_PROJECT to the project's folder")
+    project = load_project(root)
+    seconds = usual_seconds(Home.beside(root), project.spec.name)
+    return {"nightly": _nightly(project, seconds), "manual": manual_dag(project, seconds)}
+
+
+def manual_dag(project: Project, seconds: Mapping[str, float]) -> DAG:
+    description = "Evaluate a branch, a commit, a release or a pull request."
+    dag = _evaluation(project, seconds, names.manual_dag(project.spec.name), description)
+    dag.params.update(form(project))  # only now, or Airflow would copy the form into every task
+    return dag
+
+
+def _nightly(project: Project, seconds: Mapping[str, float]) -> DAG:
+    first_night = os.environ.get(FIRST_NIGHT)
+    return _evaluation(
+        project,
+        seconds,
+        names.nightly_dag(project.spec.name),
+        "Evaluate the head of the branch, and open or close incidents.",
+        schedule=project.spec.schedule,
+        start_date=datetime.fromisoformat(first_night) if first_night else None,
+        catchup=False,
+        max_active_runs=1,
+    )
+
+
+def _evaluation(project: Project, seconds: Mapping[str, float], dag_id: str, description: str, **options: Any) -> DAG:
+    variants, home = project.variants, Home.beside(project.root)
+    dag = DAG(
+        dag_id,
+        description=description,
+        tags={names.TAG},
+        default_args=_RETRIES,
+        max_active_tasks=len(variants) + 1,  # the pools do the counting
+        auto_register=False,
+        **options,
+    )
+    step = {"dag": dag, "home": home, "priority_weight": _STEPS_FIRST}
+    plan = PlanOperator(task_id=names.PLAN, project=project, **step)
+    compare = CompareOperator(task_id=names.COMPARE, trigger_rule=TriggerRule.ALL_DONE, **step)
+    report = ReportOperator(task_id=names.REPORT, **step)
+    measures = [_measure(variant, seconds, dag, home) for variant in variants]
+    plan.set_downstream(measures or compare)
+    compare.set_upstream(measures)
+    compare.set_downstream(report)
+    return dag
+
+
+def _measure(variant: Variant, seconds: Mapping[str, float], dag: DAG, home: Home) -> MeasureOperator:
+    name = variant.name
+    return MeasureOperator(
+        task_id=names.task_id(name),
+        task_display_name=name,
+        dag=dag,
+        home=home,
+        owner=", ".join(variant.spec.owner) or names.TAG,
+        queue=variant.queue,
+        pool=names.pool(variant.queue),
+        pool_slots=max(variant.spec.cards, 1),
+        priority_weight=_priority(seconds.get(name, variant.spec.timeout)),
+    )
+
+
+def _priority(seconds: float) -> int:
+    """Longer is sooner. In powers of two, since every change here makes a new version of the DAG."""
+    return max(int(seconds).bit_length(), 1)
+
+
+def _one_task(dag_id: str, task_id: str, home: Home) -> DAG:
+    """All that a worker needs to execute a task. It reads no project: plan put the rest in the store."""
+    dag = DAG(dag_id, auto_register=False)
+    operator = {names.COMPARE: CompareOperator, names.REPORT: ReportOperator}.get(task_id, MeasureOperator)
+    operator(task_id=task_id, dag=dag, home=home)
+    return dag
+
+
+def _project_root(dag_file: Path) -> Path | None:
+    if given := os.environ.get("EVALTIDE_PROJECT"):
+        return find_root(Path(given))
+    return next((folder for folder in dag_file.absolute().parents if (folder / PROJECT_FILE).exists()), None)

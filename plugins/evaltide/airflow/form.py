@@ -1,0 +1,49 @@
+"""The manual DAG's form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import Param
+from pydantic import ValidationError
+
+from evaltide.adapters.config import Project
+from evaltide.core.errors import UsageError
+from evaltide.pipeline.request import Request
+
+_MOST_CHOICES = 1000
+
+
+def form(project: Project) -> dict[str, Param]:
+    """Its fields are those of `Request`. Names are offered, not enforced: plan explains a wrong one."""
+    suites = sorted({suite for variant in project.variants for suite in variant.spec.suites})
+    tasks = [task.name for task in project.tasks]
+    tasks += [variant.name for variant in project.variants if variant.cell][:_MOST_CHOICES]
+    text = ["null", "string"]
+    return {
+        "ref": Param(None, "A branch, tag, commit or release. With no ref and no pull request, this is tonight's run.",
+                     title="Revision", type=text),
+        "base": Param(None, "Measure this revision too, and compare with it.", title="Base", type=text),
+        "pr": Param(None, "Evaluate this pull request.", title="Pull request", type=["null", "integer"], minimum=1),
+        "merge_base": Param(False, "Compare with the commit at which the revision left the branch.",
+                            title="Against the merge base", type="boolean"),
+        "suite": Param(None, "By default nightly.", title="Suite", type=text, **_offer(suites)),
+        "tasks": Param(None, "Only these tasks or variants.", title="Tasks", type=["null", "array"], **_offer(tasks)),
+        "all_tasks": Param(False, "Also the tasks that watch no changed path.", title="All tasks", type="boolean"),
+        "runtime": Param(None, "By default as evaltide.yaml says.", title="Runtime", type=text,
+                         enum=[None, "auto", "docker", "process"]),
+        "post": Param(True, "Write issues, comments and statuses.", title="Post to GitHub", type="boolean"),
+    }  # fmt: skip
+
+
+def read_form(values: Mapping[str, Any]) -> Request:
+    """A field that is left empty keeps its default. A run's `conf` can hold any key, so a misspelt one is refused."""
+    given = {key: value.strip() if isinstance(value, str) else value for key, value in values.items()}
+    try:
+        return Request.model_validate({key: value for key, value in given.items() if value not in (None, "", [])})
+    except ValidationError as error:
+        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        raise UsageError(f"the run's configuration is wrong ({faults})") from None
+
+
+def _offer(choices: list[str]) -> dict[str, list[str]]:
+    return {"examples": choices} if choices else {}

@@ -1,0 +1,80 @@
+"""One operator for each step. Each imports its step when it runs, which keeps parsing the DAG file quick."""
+
+from typing import Any
+
+from airflow.sdk import Context, SkipMixin, conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from evaltide.adapters.config import Project
+from evaltide.airflow import names
+from evaltide.airflow.step import RETRIES, Step, github_token
+from evaltide.airflow.tasklog import TaskLog
+from evaltide.core.errors import SurroundingsError
+from evaltide.pipeline.workspace import Workspace
+
+
+class PlanOperator(Step, SkipMixin):
+    def __init__(self, *, project: Project, **options: Any) -> None:
+        super().__init__(**options)
+        self.project = project
+
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.airflow.capacity import capacity
+        from evaltide.airflow.form import read_form
+        from evaltide.pipeline.plan import plan, runnable
+        from evaltide.pipeline.report import announce
+
+        request, token = read_form(context["params"]), github_token(self.project.spec)
+        serves = capacity(ws, on_this_machine=conf.get("core", "executor") == "LocalExecutor")
+        run_id = plan(ws, self.project, key, request, serves, token)
+        announce(ws, run_id, token)
+        wanted = {names.COMPARE, *map(names.task_id, runnable(ws, run_id))}
+        self.skip(context["ti"], [task for task in self.downstream_list if task.task_id not in wanted])
+
+
+class MeasureOperator(Step):
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.pipeline.measure import measure
+        from evaltide.pipeline.plan import runnable
+
+        run, ti, output = self.planned_run(ws, key), context["ti"], TaskLog(self.show)
+        variant = next((name for name in runnable(ws, run.id) if names.task_id(name) == self.task_id), None)
+        if variant is None:
+            raise AirflowSkipException("It is not among this run's variants.")
+        token = github_token(run.spec) if run.spec.subject.git else None
+        cleared = ti.try_number == ti.max_tries - RETRIES + 1  # clearing a task gives it a new allowance of retries
+        try:
+            results = measure(ws, run.id, variant, say=output.say, sink=output.write, token=token, again=cleared)
+        finally:
+            output.flush()
+        if not results:
+            raise AirflowSkipException("This worker cannot run it.")
+        if failures := [
+            f"{result.kpi or result.cause}: {result.verdict}" for result in results if result.verdict.fails
+        ]:
+            raise AirflowFailException(", ".join(failures))
+
+
+class CompareOperator(Step):
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.pipeline.compare import compare
+
+        compare(ws, self.planned_run(ws, key).id)
+
+
+class ReportOperator(Step):
+    """The only leaf, so its colour is the run's."""
+
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.pipeline.report import report
+        from evaltide.pipeline.summary import summarize
+
+        run = self.planned_run(ws, key)
+        report(ws, run.id, github_token(run.spec))
+        if undelivered := self.planned_run(ws, key).delivery_error:
+            raise SurroundingsError(undelivered)
+        summary = summarize(ws, run.id)
+        for line in (*summary.notes, *summary.errors, summary.headline):
+            self.show(line)
+        if summary.exit_code:
+            raise AirflowFailException(summary.headline)

@@ -1,0 +1,95 @@
+"""What all of evaltide's operators share: the workspace, the token, and which failures Airflow retries."""
+
+import os
+import signal
+import threading
+from contextlib import closing, suppress
+from typing import Any
+
+from airflow.sdk import BaseOperator, Connection, Context, WeightRule
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowNotFoundException,
+    AirflowSkipException,
+    DownstreamTasksSkipped,
+)
+from airflow.sdk.log import mask_secret
+from sqlalchemy import select
+
+from evaltide.adapters.home import Home
+from evaltide.adapters.store.models import Run
+from evaltide.airflow import lifeline, names
+from evaltide.core.errors import EvaltideError, SurroundingsError
+from evaltide.core.specs import ProjectSpec
+from evaltide.pipeline.workspace import Workspace
+
+RETRIES = 3
+_OUTCOMES = (AirflowFailException, AirflowSkipException, DownstreamTasksSkipped)
+
+
+class Step(BaseOperator):
+    """It has no template fields, so nothing that a user wrote is ever rendered by Jinja."""
+
+    def __init__(self, *, home: Home, **options: Any) -> None:
+        super().__init__(weight_rule=WeightRule.ABSOLUTE, **options)
+        self.home = home
+
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> None:
+        done = threading.Event()
+        lifeline.when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM), until=done)
+        try:
+            ws = Workspace.open(self.home)
+            with closing(ws.store):
+                self._attempt(ws, names.run_key(context["ti"].dag_id, context["ti"].run_id), context)
+        finally:
+            done.set()
+
+    def on_kill(self) -> None:
+        """Airflow calls this from its signal handler. Unwinding ends the trial and removes its container."""
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt
+
+    def show(self, line: str) -> None:
+        self.log.info("%s", line)
+
+    def planned_run(self, ws: Workspace, key: str) -> Run:
+        with ws.store.read() as db:
+            run = db.scalar(select(Run).filter_by(key=key))
+        if run is None or not run.revision:
+            raise AirflowFailException(f"The run has no plan: {run.error if run else 'see the log of plan'}")
+        return run
+
+    def _attempt(self, ws: Workspace, key: str, context: Context) -> None:
+        """Airflow retries a failure of the surroundings, and nothing else that is raised here."""
+        try:
+            self.run(ws, key, context)
+        except _OUTCOMES:
+            raise
+        except (SurroundingsError, OSError) as error:
+            if context["ti"].try_number <= context["ti"].max_tries:
+                self._tell_followers(ws, key, f"will try again: {error}")
+            raise
+        except EvaltideError as error:
+            raise AirflowFailException(str(error)) from None
+        except Exception as error:
+            self._tell_followers(ws, key, f"met a fault in evaltide: {error!r}")
+            raise AirflowFailException(repr(error)) from error
+
+    def _tell_followers(self, ws: Workspace, key: str, line: str) -> None:
+        with suppress(SurroundingsError):
+            if run_id := ws.find_run(key):
+                ws.add_progress(run_id, None, f"{self.task_id} {line}")
+
+
+def github_token(spec: ProjectSpec) -> str | None:
+    """From GITHUB_TOKEN, else the password of the Airflow connection. Masked in the log from here on."""
+    token = os.environ.get("GITHUB_TOKEN", "").strip()
+    if not token and spec.github:
+        with suppress(AirflowNotFoundException):
+            token = (Connection.get(spec.github.connection).password or "").strip()
+    if token:
+        mask_secret(token)
+    return token or None

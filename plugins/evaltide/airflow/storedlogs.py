@@ -1,0 +1,45 @@
+"""A fleet's task logs go through the store, so they outlive their worker and no worker opens a port.
+
+Airflow finds `REMOTE_TASK_LOG` beside the logging configuration that `[logging] logging_config_class` names.
+"""
+
+import os
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from airflow.config_templates.airflow_local_settings import BASE_LOG_FOLDER, DEFAULT_LOGGING_CONFIG
+
+from evaltide.airflow import names
+from evaltide.core.errors import EvaltideError
+
+if TYPE_CHECKING:
+    from evaltide.adapters.store import Store
+
+
+class StoredLogs:
+    processors = ()
+
+    def upload(self, path: os.PathLike[str] | str, ti: object = None) -> None:
+        with suppress(EvaltideError), closing(_store()) as store:  # the worker tries again
+            store.blobs.keep(names.stored_log(os.fspath(path)), Path(BASE_LOG_FOLDER, path))
+
+    def read(self, relative_path: str, ti: object) -> tuple[list[str], list[str] | None]:
+        try:
+            with closing(_store()) as store, tempfile.NamedTemporaryFile() as copy:
+                if store.blobs.fetch(names.stored_log(relative_path), Path(copy.name)):
+                    return ["evaltide's store"], [copy.read().decode(errors="replace")]
+        except EvaltideError as error:
+            return [str(error)], None
+        return [], None
+
+
+def _store() -> "Store":
+    from evaltide.adapters.store import Store
+
+    return Store(os.environ["EVALTIDE_DATABASE_URL"])
+
+
+LOGGING = DEFAULT_LOGGING_CONFIG
+REMOTE_TASK_LOG = StoredLogs()

@@ -1,0 +1,57 @@
+"""`evaltide run`."""
+
+from typing import Annotated
+
+import typer
+
+from evaltide.cli.interrupts import Interrupted, interrupt_once
+from evaltide.cli.options import JsonOption, ProjectOption, RuntimeOption
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    ref: Annotated[str | None, typer.Option(help="A branch, tag, commit or release to evaluate.")] = None,
+    base: Annotated[str | None, typer.Option(help="Measure this revision too, and compare with it.")] = None,
+    pr: Annotated[int | None, typer.Option(min=1, help="A pull request to evaluate.")] = None,
+    merge_base: Annotated[
+        bool, typer.Option("--merge-base", help="Compare with the commit at which the revision left the branch.")
+    ] = False,
+    suite: Annotated[str | None, typer.Option(help="Only this suite. By default nightly.")] = None,
+    task: Annotated[list[str] | None, typer.Option(help="Only this task or variant. May be repeated.")] = None,
+    all_tasks: Annotated[bool, typer.Option("--all", help="Also the tasks that watch no changed path.")] = False,
+    runtime: RuntimeOption = None,
+    no_post: Annotated[bool, typer.Option("--no-post", help="Write to the outbox, not to GitHub.")] = False,
+    exit_zero: Annotated[bool, typer.Option("--exit-zero", help="Exit with 0 in place of 1 for a finding.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> None:
+    """Evaluate once. Without --ref or --pr it is tonight's run, which enters the history."""
+    from evaltide.adapters.config import find_root, load_project
+    from evaltide.airflow.evaluate import evaluate
+    from evaltide.cli.show import console, print_summary, text
+    from evaltide.pipeline.request import Request
+
+    def say(line: str) -> None:
+        console(stderr=True).print(text(line), soft_wrap=True)
+
+    request = Request(
+        ref=ref,
+        base=base,
+        pr=pr,
+        merge_base=merge_base,
+        suite=suite,
+        tasks=tuple(task or ()),
+        all_tasks=all_tasks,
+        runtime=runtime.value if runtime else None,
+        post=not no_post,
+    )
+    interrupt_once()
+    try:
+        summary = evaluate(load_project(find_root(project)), request, say)
+    except Interrupted as interrupt:
+        say("Interrupted.")
+        raise typer.Exit(interrupt.exit_code) from None
+    print_summary(summary, as_json=as_json)
+    raise typer.Exit(0 if exit_zero and summary.exit_code == 1 else summary.exit_code)

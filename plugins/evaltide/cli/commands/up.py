@@ -1,0 +1,65 @@
+"""`evaltide up` and `evaltide worker`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evaltide.cli.interrupts import Interrupted, interrupt_once
+from evaltide.cli.options import ProjectOption
+
+app = typer.Typer()
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+@app.command()
+def up(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the UI and the API.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    project: ProjectOption = None,
+) -> None:
+    """Start Airflow's scheduler and UI, with evaltide's pages, until Ctrl-C."""
+    from evaltide.adapters.config import find_root, load_project
+    from evaltide.adapters.home import Home
+    from evaltide.airflow.site import Site
+    from evaltide.airflow.up import serve
+    from evaltide.pipeline.workspace import Workspace
+
+    loaded = load_project(find_root(project))
+    for problem in (error for task in loaded.tasks for error in task.errors):
+        _say(f"warning: {problem}")
+    ws = Workspace.open(Home.beside(loaded.root))
+    site = Site(loaded.root, ws.home)
+
+    def ready(url: str) -> None:
+        shown = f" with the password {site.passwords()['admin']}" if sys.stdout.isatty() else ""  # never into a log
+        print(f"evaltide is up at {url}/evaltide/ and Airflow at {url}")
+        print(f"Log in as admin{shown}, or as viewer to look only. The passwords are in {site.passwords_file}")
+        print("Ctrl-C stops it.", flush=True)
+
+    interrupt_once()
+    with suppress(Interrupted):
+        serve(loaded, ws, host, port, _say, ready)
+    _say("Stopped.")
+
+
+@app.command()
+def worker(
+    queue: Annotated[list[str], typer.Option(help="cpu, gpu, or a name from a task.yaml. May be repeated.")],
+    slots: Annotated[
+        int | None, typer.Option(min=1, help="Variants at once. By default one for each card, else for each core.")
+    ] = None,
+) -> None:
+    """Join this machine to a fleet, until Ctrl-C."""
+    from evaltide.adapters.home import Home
+    from evaltide.airflow.worker import work
+
+    interrupt_once()
+    with suppress(Interrupted):
+        work(Home.beside(Path.cwd()), queue, slots, _say)
+    _say("Stopped.")
