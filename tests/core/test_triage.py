@@ -151,6 +151,7 @@ HARMLESS = [
 DRESSES = {
     "colour": lambda line: f"\x1b[1;31m{line}\x1b[0m\n",
     "crlf": lambda line: f"{line}\r\n",
+    "pasted from a page": lambda line: line.replace(" ", "\xa0") + "\n",
     "timestamp": lambda line: f"2026-03-01T02:00:07.1234567Z {line}\n",
     "rank": lambda line: f"[rank3]: {line}\n",
     "airflow and ctest": lambda line: f"[2026-03-01 02:00:07,123] {{docker.py:66}} INFO - 18: {line}\n",

@@ -27,7 +27,7 @@ _PREFIX = re.compile(
 def clean_lines(log: str) -> list[str]:
     """The last lines that are not blank. Their indentation stays."""
     lines = []
-    for raw in re.split(r"[\r\n]+", _CONTROL.sub("", log[-WINDOW:])):
+    for raw in re.split(r"[\r\n]+", _CONTROL.sub("", log[-WINDOW:]).replace("\xa0", " ")):
         line = raw if len(raw) <= _WIDTH else f"{raw[: _WIDTH - 150]} … {raw[-147:]}"
         prefix = _PREFIX.match(line)
         if text := line[prefix.end() if prefix else 0 :].rstrip():
