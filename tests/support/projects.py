@@ -12,7 +12,7 @@ from evaltide.core.errors import EvaltideError
 from evaltide.pipeline.compare import compare
 from evaltide.pipeline.measure import measure
 from evaltide.pipeline.plan import plan, runnable
-from evaltide.pipeline.report import report
+from evaltide.pipeline.report import announce, report
 from evaltide.pipeline.request import Request
 from evaltide.pipeline.summary import summarize
 from evaltide.pipeline.workspace import Workspace
@@ -62,9 +62,11 @@ class Sandbox:
     def plan(self, capacity=lambda variant: None, **request):
         key = next(self._keys)
         try:
-            return plan(self.ws, load_project(self.root), key, Request(**request), capacity, self.token)
+            run_id = plan(self.ws, load_project(self.root), key, Request(**request), capacity, self.token)
         except EvaltideError:
             return self.ws.find_run(key)
+        announce(self.ws, run_id, self.token)
+        return run_id
 
     def finish(self, run_id, variants=None):
         """Measure (again), compare and report. Returns the Summary."""

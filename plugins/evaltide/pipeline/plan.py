@@ -6,14 +6,15 @@ from pathlib import Path
 
 from sqlalchemy import select as query
 
-from evaltide.adapters.config import Project
+from evaltide.adapters.config import PROJECT_FILE, Project
 from evaltide.adapters.store.models import Job, JobState, Run, RunKind
 from evaltide.adapters.subjects.base import Subject
 from evaltide.core.errors import EvaltideError, UsageError
 from evaltide.core.revisions import short
 from evaltide.core.variants import Variant
 from evaltide.pipeline.packing import Packer
-from evaltide.pipeline.request import Request, changed_under, select, watching
+from evaltide.pipeline.pulls import pull_request
+from evaltide.pipeline.request import Request, names_a_pull, select, watching
 from evaltide.pipeline.workspace import Workspace
 
 Capacity = Callable[[Variant], str | None]  # why no worker can serve a variant, or None when one can
@@ -76,14 +77,12 @@ def _make(ws: Workspace, project: Project, request: Request, capacity: Capacity,
     made.problems += [str(problem) for task in broken for problem in task.errors]
     if request.against_merge_base and made.base:
         changed = subject.changed_paths(made.base, made.revision) or []
-        folders = _folders_in_subject(project)
         made.notes += [
-            f"The change to {folder}/ was not evaluated: tasks come from the project, not from the change."
-            for folder in sorted(set(folders.values()))
-            if changed_under(folder, changed)
+            f"The change to {path} was not evaluated: tasks come from the project, not from the change."
+            for path in _changed_definitions(project, changed)
         ]
         if not (request.all_tasks or request.tasks):
-            variants = watching(variants, changed, folders)
+            variants = watching(variants, changed)
             made.untouched = not variants
     packer = Packer(project, ws.store.blobs)
     made.jobs = [_job(packer, variant, capacity, made.problems) for variant in variants]
@@ -91,34 +90,34 @@ def _make(ws: Workspace, project: Project, request: Request, capacity: Capacity,
 
 
 def _pin(subject: Subject, project: Project, request: Request, token: str | None) -> _Plan:
-    target, fork = None, False
-    if request.pr is None:
-        revision = subject.resolve(request.ref)
-        fork = (request.ref or "").removeprefix("refs/").startswith("pull/")  # nothing tells whose code that is
-    else:
-        from evaltide.pipeline.pulls import pull_request
-
+    ref, target, fork, notes = request.ref, None, names_a_pull(request.ref), []
+    if request.pr is not None:
         pull = pull_request(project.spec, request.pr, token)
-        revision, target, fork = subject.resolve(f"refs/pull/{request.pr}/head"), pull.base_branch, pull.fork
+        ref, target, fork = f"refs/pull/{request.pr}/head", pull.base_branch, pull.fork
+        notes = [pull.note] if pull.note else []
     if fork and (request.runtime or project.spec.runtime) == "process":
-        raise UsageError("code from a fork runs only in a container, and never in the process runtime")
+        raise UsageError(" ".join(["code from a fork runs only in a container, never in the process runtime.", *notes]))
+    revision = subject.resolve(ref)
     base = subject.resolve(request.base) if request.base else None
     if request.against_merge_base and not base:
         base = subject.merge_base(revision, subject.resolve(target))
         if base is None:
             raise UsageError(f"{short(revision)} shares no history with {target or subject.branch()}; give --base")
-    return _Plan(subject.branch(), revision, base, fork)
+    return _Plan(subject.branch(), revision, base, fork, notes=notes)
 
 
-def _folders_in_subject(project: Project) -> dict[str, str]:
-    """Each task's folder as a path in the subject, supposing that the project is kept there."""
+def _changed_definitions(project: Project, changed: list[str]) -> list[str]:
+    """The task folders, and the project's file, that a change touches, supposing that the subject holds them."""
     top = next((folder for folder in (project.root, *project.root.parents) if (folder / ".git").exists()), project.root)
-    source = Path(project.spec.subject.git or "")
-    if source.is_absolute() and source.resolve() != top.resolve():
-        top = project.root
-    return {
-        task.name: task.folder.relative_to(top).as_posix() for task in project.tasks if task.folder.is_relative_to(top)
-    }
+    found = set()
+    for root in {project.root.relative_to(top), Path()}:
+        tasks = root / project.spec.tasks
+        for path in map(Path, changed):
+            if path == root / PROJECT_FILE:
+                found.add(str(path))
+            elif tasks in path.parent.parents:
+                found.add(f"{tasks / path.relative_to(tasks).parts[0]}/")
+    return sorted(found)
 
 
 def _job(packer: Packer, variant: Variant, capacity: Capacity, problems: list[str]) -> Job:

@@ -60,20 +60,19 @@ def find_variants(project: Project, wanted: str) -> list[Variant]:
     return found
 
 
-def watching(variants: Iterable[Variant], changed: Sequence[str], folders: dict[str, str]) -> list[Variant]:
-    """Those that watch a changed path, or watch nothing in particular. `folders` are the tasks' own, in the subject."""
+def watching(variants: Iterable[Variant], changed: Sequence[str]) -> list[Variant]:
+    """Those that watch a changed path, or watch nothing in particular."""
     from pathspec import GitIgnoreSpec
 
     def touched(variant: Variant) -> bool:
-        if not variant.spec.watch or changed_under(folders.get(variant.task), changed):
-            return bool(changed)
-        return any(map(GitIgnoreSpec.from_lines(variant.spec.watch).match_file, changed))
+        return any(map(GitIgnoreSpec.from_lines(variant.spec.watch or ["*"]).match_file, changed))
 
     return list(filter(touched, variants))
 
 
-def changed_under(folder: str | None, changed: Sequence[str]) -> bool:
-    return folder is not None and any(path.startswith(f"{folder}/") for path in changed)
+def names_a_pull(ref: str | None) -> bool:
+    """Nothing tells whose code such a ref holds."""
+    return (ref or "").strip().removeprefix("refs/").startswith("pull/")
 
 
 def _check(project: Project, request: Request) -> None:
@@ -83,6 +82,8 @@ def _check(project: Project, request: Request) -> None:
         raise UsageError("--merge-base needs --ref, and takes the place of --base")
     if request.against_merge_base and not project.spec.subject.git:
         raise UsageError("a pull request or a merge base needs a git subject; for releases use --ref and --base")
+    if names_a_pull(request.base):
+        raise UsageError("--base cannot be a pull request; evaluate one with --pr")
     if "" in (request.ref, request.base):
         raise UsageError("--ref and --base take a revision, and one of them is empty")
     if not project.tasks:
