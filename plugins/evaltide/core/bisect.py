@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from scipy.special import stdtrit
-
 from evaltide.core.findings import Ending, State
 
 Pair = tuple[int, int]
@@ -71,7 +69,7 @@ class Search:
         freedom = sum(len(values) - 1 for values in groups)
         squares = sum((value - fmean(values)) ** 2 for values in groups if len(set(values)) > 1 for value in values)
         self._noise = math.sqrt(squares / freedom) if freedom else 0.0
-        self._critical = float(stdtrit(max(freedom, 1), 1 - ALPHA))
+        self._critical = _critical_t(freedom) if self._noise else 0.0
 
     def next_move(self) -> Probe | Outcome:
         return self._check_ends() or self._narrow() or self._confirm()
@@ -204,3 +202,9 @@ class Search:
             for sample in self._samples
             if sample.probe.index == index and sample.badness is not None and wanted(sample.probe)
         ]
+
+
+def _critical_t(freedom: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 1 - ALPHA))

@@ -44,7 +44,7 @@ class Finding:
     ending: Ending | None  # None while the search goes on
     reason: str  # one sentence, for people
     last_good: str  # the narrowest range starts after this revision
-    suspects: tuple[Commit, ...]  # that range, oldest first
+    suspects: tuple[Commit, ...]  # that range, oldest first; none when the ends do not differ
     before: float | None  # the values at the two sides of that range
     after: float | None
     steps: tuple[Step, ...]  # oldest revision first

@@ -9,6 +9,8 @@ from evaltide.core.bisect import Rules
 from evaltide.core.measurements import BUILD_FAILED, Trial, Unusable, value_of
 from evaltide.core.specs import KpiSpec
 
+UNAVAILABLE = "unavailable"  # the cause that stands in for a trial of a revision that this worker cannot fetch
+
 _FAULT_REPEATS = 3  # a fault that comes and goes repeats by chance more easily than a number does
 _DOES_NOT_BUILD, _CRASHES = "does not build", "crashes"
 _EXCEPTION = re.compile(r"^\s*(?:\w+\.)*(\w+(?:Error|Exception))\b", re.M)
@@ -42,6 +44,8 @@ class Symptom:
 
     def badness(self, trial: Trial) -> float | None:
         """None for a trial that failed in another way, and so says nothing."""
+        if trial.failure and trial.failure.cause == UNAVAILABLE:
+            return None
         fault = self.fault_of(trial)
         if self.fault == _DOES_NOT_BUILD:
             return float(fault == self.fault)
@@ -64,6 +68,8 @@ class Symptom:
         if trial.failure:
             if trial.failure.cause == BUILD_FAILED:
                 return _DOES_NOT_BUILD
+            if trial.failure.cause == UNAVAILABLE:
+                return "cannot be fetched"
             return f"{_CRASHES} ({', '.join([trial.failure.cause, *_EXCEPTION.findall(trial.failure.evidence)[-1:]])})"
         value = value_of(trial, self.kpi, self.spec) if self.kpi and self.spec else None
         return f"leaves {self.kpi} {value.verdict}" if isinstance(value, Unusable) else None

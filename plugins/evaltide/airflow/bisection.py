@@ -1,0 +1,106 @@
+"""The DAG that bisects what a nightly confirmed: plan, then one task for each queue, of which most are skipped."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Context, Param, SkipMixin
+from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
+
+from evaltide.adapters.config import Project
+from evaltide.adapters.home import Home
+from evaltide.adapters.store.models import Run
+from evaltide.airflow import names
+from evaltide.airflow.step import Step, github_token
+from evaltide.airflow.tasklog import TaskLog
+from evaltide.core.errors import EvaltideError, SurroundingsError
+from evaltide.core.variants import Variant
+from evaltide.pipeline.workspace import Workspace
+
+PRIORITY = 0  # below that of every task of an evaluation
+PAUSE = timedelta(seconds=30)
+PATIENCE = timedelta(hours=24)  # beyond the budget, for a queue that is busy or has lost its workers
+
+
+def bisection_dag(project: Project, default_args: Mapping[str, Any]) -> DAG:
+    dag = DAG(
+        names.bisect_dag(project.spec.name),
+        description="Find the revision behind each failure that a nightly confirmed.",
+        tags={names.TAG},
+        default_args=dict(default_args),
+        params={"run_id": Param(None, type=["integer", "null"], description="The nightly's number in evaltide.")},
+        max_active_runs=1,
+        dagrun_timeout=PATIENCE + timedelta(seconds=project.spec.bisect.time),
+        auto_register=False,
+    )
+    step: dict[str, Any] = {"dag": dag, "home": Home.beside(project.root), "priority_weight": PRIORITY}
+    plan = ChooseOperator(task_id=names.PLAN, **step)
+    for task_id, variant in sorted({_lane(variant): variant for variant in project.variants}.items()):
+        queue, slots = variant.queue, max(variant.spec.cards, 1)
+        plan.set_downstream(
+            BisectOperator(task_id=task_id, queue=queue, pool=names.pool(queue), pool_slots=slots, **step)
+        )
+    return dag
+
+
+class ChooseOperator(Step, SkipMixin):
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.pipeline.bisect_cases import cases_of
+
+        cases = cases_of(ws, _nightly(ws, context).id)
+        for case in cases:
+            self.show(f"{case.job.variant}, {case.kpi or 'its crash'}: after {case.good}, up to {case.bad}")
+        wanted = {_lane(case.job.planned) for case in cases}
+        if gone := wanted - self.downstream_task_ids:
+            self.show(f"No task of the project uses these any more, so they are not bisected: {', '.join(gone)}")
+        self.skip(context["ti"], [task for task in self.downstream_list if task.task_id not in wanted])
+
+
+class BisectOperator(Step):
+    """It hands its slot back whenever an evaluation waits for the queue, and goes on later from the store."""
+
+    _gave_way = False
+
+    def execute(self, context: Context) -> None:
+        super().execute(context)
+        if self._gave_way:
+            raise AirflowRescheduleException(datetime.now(UTC) + PAUSE)  # type: ignore[no-untyped-call]
+
+    def run(self, ws: Workspace, key: str, context: Context) -> None:
+        from evaltide.pipeline.bisect_cases import cases_of, settle
+        from evaltide.pipeline.trial import Setting
+
+        run, output = _nightly(ws, context), TaskLog(self.show)
+        runtime = run.request.get("runtime") or run.spec.runtime
+        setting = Setting(run.spec, runtime, output.say, output.write, github_token(run.spec))
+        errors: list[EvaltideError] = []
+        for case in (case for case in cases_of(ws, run.id) if _lane(case.job.planned) == self.task_id):
+            try:
+                finding = settle(ws, case, setting)
+            except EvaltideError as error:  # the other ranges still get their turn
+                errors.append(error)
+                continue
+            finally:
+                output.flush()
+            if finding.ending is None:
+                self.show("Giving way to an evaluation.")
+                self._gave_way = True
+                return
+            self.show(finding.reason)
+        if errors:
+            raise next((error for error in errors if isinstance(error, SurroundingsError)), errors[0])
+
+
+def _lane(variant: Variant) -> str:
+    """A task's queue and pool slots are fixed in Airflow, so each combination has a task."""
+    cards = variant.spec.cards
+    return names.task_id(f"bisect[queue={variant.queue}{f',cards={cards}' if cards > 1 else ''}]")
+
+
+def _nightly(ws: Workspace, context: Context) -> Run:
+    number = (context["dag_run"].conf or {}).get("run_id")
+    with ws.store.read() as db:
+        run = db.get(Run, number) if isinstance(number, int) else None
+    if run is None:
+        raise AirflowFailException(f"run_id must be the number of one of evaltide's runs, not {number!r}")
+    return run

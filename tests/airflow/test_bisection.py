@@ -1,0 +1,39 @@
+"""From a nightly's regression to the updated issue, under a real scheduler."""
+
+import pytest
+
+from tests.support.deployment import Deployment, eventually
+from tests.support.github import GitHubStandIn
+from tests.support.projects import Sandbox, gives
+
+NIGHTLY, BISECT = "evaltide_nightly", "evaltide_bisect"
+
+
+@pytest.mark.full
+def test_the_guilty_pull_request_is_found_past_a_commit_that_does_not_build(tmp_path):
+    with GitHubStandIn() as github:
+        box = Sandbox(tmp_path)
+        subject = {"git": str(box.repo.path), "build": "test ! -e broken"}
+        box.configure(subject=subject, github=github.config, runtime="auto")
+        box.task("wide", device="gpu", gpus=64)
+        changes = [{}, {}, {}, {"broken": ""}, {"broken": None}, gives(acc=0.7), {}, {}]
+        with Deployment(box.root, {"GITHUB_TOKEN": github.token}) as airflow:
+            assert airflow.run(NIGHTLY)[1] == "success"
+            commits = {n: box.repo.squash(n, f"Change {n}", files) for n, files in enumerate(changes, 11)}
+            for number, commit in commits.items():
+                github.add_pull(number, f"Change {number}", [commit], author=f"author{number}")
+            assert airflow.run(NIGHTLY)[1] == "failed"
+            [run] = eventually(lambda: list(airflow.api.pages(f"dags/{BISECT}/dagRuns", "dag_runs")), "the bisection")
+            assert airflow.wait(BISECT, run["dag_run_id"]) == "success"
+            tasks = airflow.tasks(BISECT, run["dag_run_id"])
+
+    states = {task: row["state"] for task, row in tasks.items()}
+    assert states == {"plan": "success", "bisect.queue-cpu": "success", "bisect.queue-gpu": "skipped"}
+    worker = tasks["bisect.queue-cpu"]
+    assert (worker["queue"], worker["pool"], worker["priority_weight"]) == ("cpu", "evaltide_cpu", 0)
+    [issue] = github.issues
+    [comment] = github.comments(issue["number"])
+    assert all(words in comment for words in ("@author16", "/pull/16", "0.9", "0.7"))
+    assert [number for number in commits if f"@author{number}" in issue["body"] + comment] == [16]
+    [skipped] = [line for line in issue["body"].splitlines() if "does not build" in line]
+    assert commits[14][:7] in skipped
