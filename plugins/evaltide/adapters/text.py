@@ -34,13 +34,18 @@ def decode(data: bytes) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def require_file(path: Path) -> int:
+    """Its size. Raises ValueError for a folder, a pipe or a device, and OSError."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("is a folder, not a file" if stat.S_ISDIR(status.st_mode) else "is not a regular file")
+    return status.st_size
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """A regular file of at most `limit` bytes. Raises ValueError with the cause, for the caller to place."""
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError("is a folder, not a file" if stat.S_ISDIR(status.st_mode) else "is not a regular file")
-        if status.st_size > limit:
+        if require_file(path) > limit:
             raise ValueError(f"is larger than the limit of {limit / 2**20:g} MiB")
         return path.read_bytes()
     except OSError as error:

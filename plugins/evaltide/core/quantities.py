@@ -57,10 +57,11 @@ def parse_size(text: str) -> int:
 
 def _scale(unit: str) -> tuple[str, float]:
     """A unit's dimension, and its size in that dimension's base unit."""
-    folded = unit.strip().lower().replace(" per ", "/")
-    if "/" in folded:
-        (top, above), (bottom, below) = map(_scale, folded.rsplit("/", 1))
-        return f"{top}/{bottom}", above / below
+    parts = [_simple_scale(part.strip()) for part in unit.lower().replace(" per ", "/").split("/", 3)]
+    return "/".join(name for name, _ in parts), parts[0][1] / math.prod(size for _, size in parts[1:])
+
+
+def _simple_scale(folded: str) -> tuple[str, float]:
     for dimension, table in (("time", _SECONDS), ("size", _BYTES), ("share", _SHARES)):
         if folded in table:
             return dimension, table[folded]

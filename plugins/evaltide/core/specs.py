@@ -96,7 +96,7 @@ class Spec(BaseModel):
 class KpiSpec(Spec):
     better: Annotated[Better, AnyCase]
     threshold: Limit | None = None
-    unit: str | None = None
+    unit: Line | None = None
     min: float | None = None
     max: float | None = None
     skip: int = Field(default=0, ge=0)
@@ -140,7 +140,9 @@ class DataSpec(Spec):
     debian: str | None = None  # a Debian package that holds the same files
     path: str | None = None
     version: Text | None = None
-    fallback: Literal["generated"] | None = None  # the script makes seeded data when the folder is absent
+    fallback: Annotated[Literal["generated"], AnyCase] | None = (
+        None  # the script makes seeded data when the folder is absent
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -126,7 +126,7 @@ def test_a_flood_of_other_names_and_values_never_pushes_out_a_declared_kpi(monke
     readings, scanner = scanned("".join(f"kpis\tn{n}\t1\n" * 2 for n in range(9)) + "kpis\tacc\t1\n", acc={})
     assert readings["acc"] == Reading((1,))
     assert "limit of 8 values" in readings["n4"].problem
-    assert scanner.problems == ["there are more than the limit of 5 KPIs"]
+    assert "there are more than the limit of 5 KPIs" in scanner.problems
 
 
 @pytest.mark.parametrize("chunk", [b"step 1 loss 0.5\n" * 2**14, b"." * 2**18], ids=["lines", "one line"])

@@ -22,7 +22,7 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = {None, "!"} | {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")}
 _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
-    (r"\u00a0", "the line holds a no-break space; retype it as a plain one"),
+    (r"^```", "remove the Markdown fence"),
     (r"^(<{7}|={7}|>{7})", "resolve the merge conflict"),
     (r"[\[{].*\w\{\w+\}|: +\{\w+\}\S|: +\{\w+\} +\w", "put quotes around a value that holds {braces}"),
     (r"(: +|- +|[\[,] *)[*@%`]", "put quotes around a value that starts with *, @, % or `"),
@@ -79,7 +79,7 @@ def read_document(path: Path) -> Section:
         data = texts.read_bytes(path, MAX_BYTES)
     except ValueError as error:
         raise FaultError(None, str(error)) from None
-    return parse_document(texts.decode(data))
+    return parse_document(texts.decode(data).replace("\u00a0", " "))  # as pasted from a web page
 
 
 def parse_document(text: str) -> Section:

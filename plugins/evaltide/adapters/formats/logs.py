@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from evaltide.adapters.formats import gtest
+from evaltide.adapters.formats import gtest, mllog
 from evaltide.adapters.formats.collector import Collector
-from evaltide.adapters.formats.numbers import AmbiguousError, half_written, parse_number
+from evaltide.adapters.formats.numbers import half_written, is_number, parse_number
 from evaltide.core.measurements import Failure, Reading
 from evaltide.core.specs import KpiSpec
 
@@ -25,6 +25,7 @@ class LogScanner:
         self._patterns = {name: re.compile(kpi.pattern, re.MULTILINE) for name, kpi in kpis.items() if kpi.pattern}
         self._found = Collector(self._declared)
         self._gtest = gtest.GtestReader(self._found)
+        self._mllog = mllog.MllogReader(self._found)
         self._pending = bytearray()
         self._finished = False
 
@@ -62,6 +63,8 @@ class LogScanner:
             self._read_kpis(line, ended)
         for line, _ in _lines_with(gtest.MARKER, block, block):
             self._gtest.read(line)
+        for line, _ in _lines_with(mllog.MARKER, block, block):
+            self._mllog.read(line)
         if self._patterns:
             text = _plain(block)
             for name, pattern in self._patterns.items():
@@ -118,12 +121,8 @@ class LogScanner:
 
 def _is_no_prose(value: str, unit: str) -> bool:
     """Tells `kpis acc 0.9` from `kpis for 3 tasks were saved`."""
-    try:
-        parse_number(value)
-    except ValueError as error:
-        if not isinstance(error, AmbiguousError) and not re.fullmatch(r"[-+\d.]+e[-+]?", value):
-            return False
-    return " " not in unit.replace(" per ", "/")
+    numeric = is_number(value) or re.fullmatch(r"[-+\d.]+e[-+]?", value) is not None
+    return numeric and " " not in unit.replace(" per ", "/")
 
 
 def _lines_with(marker: re.Pattern[bytes], block: bytes, haystack: bytes) -> Iterator[tuple[str, bool]]:

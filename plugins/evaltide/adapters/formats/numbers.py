@@ -32,7 +32,7 @@ def parse_number(text: str, decimal: str | None = None) -> tuple[float, str | No
         if _PLAIN.fullmatch(bare) and (decimal != "," or "." not in bare):
             return float(bare), None
         match = _AMOUNT.fullmatch(bare)
-        if match and _is_unit(match[3]) and (digits := _digits(match[1], decimal)):
+        if match and (not match[3] or is_unit(match[3])) and (digits := _digits(match[1], decimal)):
             return float(digits + (match[2] or "")), match[3]
     raise ValueError(f"{text[:60]!r} is not a number")
 
@@ -45,11 +45,36 @@ def _unwrapped(text: str) -> str:
     return "nan" if text.lower() in ("-nan(ind)", "#num!", "#div/0!") else text
 
 
-def _is_unit(unit: str | None) -> bool:
-    return unit is None or not {"time", "size", "share"}.isdisjoint((dimension(unit) or "").split("/"))
+def is_unit(text: str) -> bool:
+    """Whether it is a time, a size, a share, or a quotient with one."""
+    parts = text.split("/") if len(text) < 50 else []
+    return any(dimension(part) in ("time", "size", "share") and dimension(part) != part.lower() for part in parts)
 
 
-def readings_of(digits: str) -> dict[str, str]:
+def number_in(text: str) -> float | None:
+    try:
+        return parse_number(text)[0]
+    except ValueError:
+        return None
+
+
+def is_number(text: str) -> bool:
+    """Even one that could be either of two."""
+    try:
+        parse_number(text)
+    except ValueError as error:
+        return isinstance(error, AmbiguousError)
+    return True
+
+
+def decimal_mark(text: str) -> str | None:
+    """The decimal mark of a file that holds this number, where only one fits."""
+    match = _AMOUNT.fullmatch(_unwrapped(text[:MAX_LENGTH].translate(_SPELLINGS)))
+    options = _spellings(match[1]) if match else {}
+    return next(iter(options)) if len(options) == 1 else None
+
+
+def _spellings(digits: str) -> dict[str, str]:
     """What the digits come to under each decimal mark that they allow."""
     return {
         mark: plain
@@ -60,7 +85,7 @@ def readings_of(digits: str) -> dict[str, str]:
 
 
 def _digits(digits: str, decimal: str | None) -> str | None:
-    options = readings_of(digits)
+    options = _spellings(digits)
     if decimal in options:
         return options[decimal or ""]
     if len(set(options.values())) > 1 and "," in digits:

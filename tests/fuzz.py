@@ -1,0 +1,118 @@
+"""Coverage-guided fuzzing of the parsers, with `pip install atheris`.
+
+    python -m tests.fuzz TARGET [-max_total_time=60] [other options of libFuzzer]
+
+No input may raise, hang, or yield text that the store cannot keep.
+"""
+
+import io
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["evaltide"]):
+    from evaltide.adapters.config.project import review
+    from evaltide.adapters.formats import LogScanner, read_file, tensorboard
+    from evaltide.core.specs import KpiSpec
+    from evaltide.core.variants import Variant
+
+EVENTS = (Path(__file__).parent / "adapters/formats/tensors.tfevents").read_bytes()
+PROJECT = b"subject: {git: ., gpu: {build: make}}\ngithub: {repo: a/b}\nschedule: '0 2 * * *'\nconfirm: {time: 1h}\n"
+TASK = b"""command: train '{n}' {n}
+matrix: {n: [1, 2], d: [cpu, gpu]}
+device: {d}
+memory: 4g
+include: [../t]
+exclude: [{n: 2, d: cpu}]
+overrides: [{when: {n: 2}, timeout: 1h30m, kpis: {b: null}}]
+parity: {kpis: a, against: {n: 1}, tolerance: 1%}
+data: {x: {path: /d, version: 1}}
+kpis: {a: &k {better: higher, threshold: 2 ms, unit: s, pattern: 'a=(.*)'}, b: {<<: *k}}
+"""
+SEEDS = {
+    "log": [
+        b"\x1b[1mkpis\ta\t[0.4]\tms\r\nkpis b 95%\nloss=1,5e-3\n[ RUN      ] A.b\n[  FAILED  ] A.b (3 ms)\n",
+        b':::MLLOG {"key": "run_start", "time_ms": 1, "value": {"a": 1}}\n:::MLLOG {"key": "run_stop", "time_ms": 2}\n',
+    ],
+    "csv": [b'Title\nsep=;\nstep;loss;name\n1;"1.234,5";a\n2;;b\nTotal;3\n', b"name,value,unit\na,95%,\nb,1e-3,ms"],
+    "json": [
+        b'{"a": {"value": "0,5", "unit": "ms"}, "b": [1, null]}\n[{"name": "c", "values": [NaN]}]',
+        b'{"log_history": [{"eval_runtime": 1}], "best_metric": 2}',
+        b'{"benchmarks": [{"name": "a", "stats": {"mean": 1}, "extra_info": {}}, {"name": "b", "real_time": 1}]}',
+    ],
+    "junit": [
+        b'<testsuites><testsuite time="1" failures="1"><testcase classname="a" name="b" time="2"><skipped/>'
+        b'<failure message="m"/><property name="p" value="1"/></testcase></testsuite></testsuites>'
+    ],
+    "tensorboard": list(tensorboard._records(io.BytesIO(EVENTS))),
+    "task": [TASK],
+    "project": [PROJECT],
+}
+
+
+def storable(readings, *texts):
+    for name, reading in readings.items():
+        for text in (name, reading.unit, reading.problem, *texts):
+            assert b"\0" not in (text or "").encode()
+
+
+def fuzz_file(data, folder):
+    (folder / "result").write_bytes(data)
+    parsed = read_file(folder / "result")
+    storable(parsed.readings, *parsed.problems, parsed.failure and parsed.failure.evidence)
+
+
+def fuzz_log(data, _):
+    """The chunks in which a log comes must not change what is read."""
+    results = []
+    for size in (len(data) + 1, 7):
+        scanner = LogScanner({"loss": KpiSpec(better="lower", pattern=r"loss=(\S+)")})
+        for start in range(0, len(data), size):
+            scanner.feed(data[start : start + size])
+        readings = scanner.finish()
+        storable(readings, *scanner.problems)
+        results.append({name: sorted(map(repr, reading.values)) for name, reading in readings.items()})
+    assert results[0] == results[1]
+
+
+def fuzz_events(data, folder):
+    """Frames the input as a record, since no mutation would get past the checksums."""
+    length = struct.pack("<Q", len(data))
+    sums = [struct.pack("<I", tensorboard._checksum(part)) for part in (length, data)]
+    fuzz_file(length + sums[0] + data + sums[1] + data[:20], folder)
+
+
+def fuzz_project(project, task, folder):
+    (folder / "tasks/t").mkdir(parents=True, exist_ok=True)
+    (folder / "evaltide.yaml").write_bytes(project)
+    (folder / "tasks/t/task.yaml").write_bytes(task)
+    for found in review(folder).tasks:
+        assert bool(found.variants) != bool(found.errors)
+        for variant in found.variants:
+            assert Variant.model_validate_json(variant.model_dump_json()).name == variant.name
+
+
+TARGETS = dict.fromkeys(["csv", "json", "junit"], fuzz_file) | {
+    "log": fuzz_log,
+    "tensorboard": fuzz_events,
+    "task": lambda data, folder: fuzz_project(b"subject: {pip: a}", data, folder),
+    "project": lambda data, folder: fuzz_project(data, b"", folder),
+}
+
+
+def main():
+    program, target, *options = sys.argv
+    folder = Path(tempfile.mkdtemp(prefix="evaltide-fuzz-"))
+    (folder / "corpus").mkdir()
+    for number, seed in enumerate(SEEDS[target]):
+        (folder / "corpus" / str(number)).write_bytes(seed)
+    defaults = ["-max_total_time=60", "-timeout=5", f"-artifact_prefix={folder}/"]
+    atheris.Setup([program, *defaults, *options, str(folder / "corpus")], lambda data: TARGETS[target](data, folder))
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
