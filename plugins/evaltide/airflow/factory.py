@@ -11,6 +11,7 @@ from airflow.sdk import DAG, TriggerRule, get_parsing_context
 from evaltide.adapters.config import PROJECT_FILE, Project, find_root, load_project
 from evaltide.adapters.home import Home
 from evaltide.airflow import names
+from evaltide.airflow.bisection import BisectOperator, bisection_dag
 from evaltide.airflow.durations import usual_seconds
 from evaltide.airflow.form import form
 from evaltide.airflow.operators import CompareOperator, MeasureOperator, PlanOperator, ReportOperator
@@ -33,7 +34,8 @@ def create_dags(dag_file: str) -> dict[str, DAG]:
         raise UsageError(f"no {PROJECT_FILE} lies above {dag_file}: set EVALTIDE_PROJECT to the project's folder")
     project = load_project(root)
     seconds = usual_seconds(Home.beside(root), project.spec.name)
-    return {"nightly": _nightly(project, seconds), "manual": manual_dag(project, seconds)}
+    dags = {"nightly": _nightly(project, seconds), "manual": manual_dag(project, seconds)}
+    return dags | ({"bisect": bisection_dag(project, _RETRIES)} if project.spec.bisect.enabled else {})
 
 
 def manual_dag(project: Project, seconds: Mapping[str, float]) -> DAG:
@@ -102,7 +104,8 @@ def _priority(seconds: float) -> int:
 def _one_task(dag_id: str, task_id: str, home: Home) -> DAG:
     """All that a worker needs to execute a task. It reads no project: plan put the rest in the store."""
     dag = DAG(dag_id, auto_register=False)
-    operator = {names.COMPARE: CompareOperator, names.REPORT: ReportOperator}.get(task_id, MeasureOperator)
+    worker = BisectOperator if dag_id.endswith(names.bisect_dag("")) else MeasureOperator
+    operator = {names.COMPARE: CompareOperator, names.REPORT: ReportOperator}.get(task_id, worker)
     operator(task_id=task_id, dag=dag, home=home)
     return dag
 

@@ -20,6 +20,10 @@ def manual_dag(project: str) -> str:
     return f"{project}_manual"
 
 
+def bisect_dag(project: str) -> str:
+    return f"{project}_bisect"
+
+
 def run_key(dag_id: str, run_id: str) -> str:
     """A DAG run's key in evaltide's store."""
     return f"{dag_id}/{run_id}"
