@@ -6,11 +6,14 @@ from airflow.sdk import Context, SkipMixin, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from evaltide.adapters.config import Project
+from evaltide.adapters.store.models import Run
 from evaltide.airflow import names
 from evaltide.airflow.step import RETRIES, Step, github_token
 from evaltide.airflow.tasklog import TaskLog
 from evaltide.core.errors import SurroundingsError
 from evaltide.pipeline.workspace import Workspace
+
+_IN_PROCESS = "dag_test"  # who triggers a run that has no scheduler behind it
 
 
 class PlanOperator(Step, SkipMixin):
@@ -37,7 +40,7 @@ class MeasureOperator(Step):
         from evaltide.pipeline.measure import measure
         from evaltide.pipeline.plan import runnable
 
-        run, ti, output = self.planned_run(ws, key), context["ti"], TaskLog(self.show)
+        run, ti, output = self.stored_run(ws, key), context["ti"], TaskLog(self.show)
         variant = next((name for name in runnable(ws, run.id) if names.task_id(name) == self.task_id), None)
         if variant is None:
             raise AirflowSkipException("It is not among this run's variants.")
@@ -59,7 +62,7 @@ class CompareOperator(Step):
     def run(self, ws: Workspace, key: str, context: Context) -> None:
         from evaltide.pipeline.compare import compare
 
-        compare(ws, self.planned_run(ws, key).id)
+        compare(ws, self.stored_run(ws, key).id)
 
 
 class ReportOperator(Step):
@@ -69,12 +72,26 @@ class ReportOperator(Step):
         from evaltide.pipeline.report import report
         from evaltide.pipeline.summary import summarize
 
-        run = self.planned_run(ws, key)
+        run = self.stored_run(ws, key)
         report(ws, run.id, github_token(run.spec))
-        if undelivered := self.planned_run(ws, key).delivery_error:
+        if context["dag_run"].triggering_user_name != _IN_PROCESS:
+            _start_bisection(ws, run)
+        if undelivered := self.stored_run(ws, key).delivery_error:
             raise SurroundingsError(undelivered)
         summary = summarize(ws, run.id)
         for line in (*summary.notes, *summary.errors, summary.headline):
             self.show(line)
         if summary.exit_code:
             raise AirflowFailException(summary.headline)
+
+
+def _start_bisection(ws: Workspace, run: Run) -> None:
+    """As TriggerDagRunOperator does, which cannot be a task here: a second leaf would take over the run's colour."""
+    from airflow.sdk.execution_time.comms import TriggerDagRun
+    from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
+
+    from evaltide.pipeline.bisect_cases import cases_of
+
+    if run.compared_at and cases_of(ws, run.id):
+        once = f"after__{run.id}_{run.compared_at:%Y-%m-%dT%H.%M.%S}"  # Airflow declines a second run of one id
+        SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=names.bisect_dag(run.project), run_id=once, conf={"run_id": run.id}))

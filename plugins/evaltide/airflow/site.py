@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.home import Home
+from evaltide.core.errors import UsageError
 
 FIRST_NIGHT = "_EVALTIDE_FIRST_NIGHT"  # tells the DAG file that no night before this moment was missed
 USERS = {"admin": "admin", "viewer": "viewer"}  # name: role
@@ -102,6 +103,8 @@ def bypass_proxy(environment: dict[str, str]) -> dict[str, str]:
 
 
 def sqlite_url(file: Path) -> str:
+    if "?" in str(file):
+        raise UsageError(f"Airflow cannot open {file}, for the '?' in its path: set EVALTIDE_HOME to another folder")
     return f"sqlite:///{file}?timeout=60"
 
 

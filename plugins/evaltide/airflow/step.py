@@ -55,11 +55,11 @@ class Step(BaseOperator):
     def show(self, line: str) -> None:
         self.log.info("%s", line)
 
-    def planned_run(self, ws: Workspace, key: str) -> Run:
+    def stored_run(self, ws: Workspace, key: str) -> Run:
         with ws.store.read() as db:
             run = db.scalar(select(Run).filter_by(key=key))
-        if run is None or not run.revision:
-            raise AirflowFailException(f"The run has no plan: {run.error if run else 'see the log of plan'}")
+        if run is None:
+            raise AirflowFailException("The run is not in evaltide's store: see the log of plan.")
         return run
 
     def _attempt(self, ws: Workspace, key: str, context: Context) -> None:
