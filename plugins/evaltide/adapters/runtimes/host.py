@@ -94,12 +94,24 @@ def parse_cards(listing: str) -> list[Card]:
     return [card for card in cards if card.index in names or card.uuid.startswith(prefixes)]
 
 
+def driver_trouble() -> str | None:
+    """What nvidia-smi says, where it is installed and fails."""
+    said, failed = _ask_driver()
+    return f"nvidia-smi fails: {' '.join(said.split())[:300]}" if failed else None
+
+
 def _list_cards() -> list[Card]:
+    return parse_cards(_ask_driver()[0])
+
+
+def _ask_driver() -> tuple[str, bool]:
     try:
         done = subprocess.run(LIST_CARDS, capture_output=True, text=True, errors="replace", timeout=60, check=False)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return parse_cards(done.stdout)
+    except OSError:
+        return "", False
+    except subprocess.TimeoutExpired:
+        return "it did not answer in a minute", True
+    return done.stdout + done.stderr, done.returncode != 0
 
 
 def _read_cpuinfo() -> str:

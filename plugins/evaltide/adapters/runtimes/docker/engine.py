@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path
@@ -25,7 +26,7 @@ OWNER = "evaltide.owner"
 FAILURES = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, HTTPException)
 
 _GREETING, _PATIENCE = 20, 180  # seconds
-_NEVER_STARTED = 6 * 3600
+_LONGEST_IDLE = 6 * 3600
 
 
 class Engine:
@@ -39,6 +40,7 @@ class Engine:
         except (*FAILURES, OSError) as error:
             raise SurroundingsError(f"no Docker engine answers at {self.address} ({reason(error)})") from error
         self.api.timeout = _PATIENCE
+        self._unwanted: set[str] = set()
 
     @property
     def is_local(self) -> bool:
@@ -79,15 +81,26 @@ class Engine:
                     raise
                 self.api.wait(container, timeout=60, condition="removed")
 
-    def sweep(self) -> list[str]:
-        """Remove evaltide's containers that nobody will come back for."""
+    def now(self) -> datetime:
+        return datetime.fromisoformat(self.api.info()["SystemTime"])
+
+    def abandoned(self) -> list[str]:
+        """evaltide's containers that nobody will come back for."""
         with self.doing("list its containers"):
             found = self.api.containers(all=True, filters={"label": OWNER})
-        left = [container["Id"] for container in found if _is_abandoned(container)]
-        for container in left:
-            with suppress(*FAILURES):
-                self.remove(container)
-        return left
+        return [c["Id"] for c in found if is_orphan(c["Labels"], None if c["State"] == "running" else c["Created"])]
+
+    def sweep(self) -> None:
+        for container in self.abandoned():
+            self.discard(container)
+
+    def discard(self, container: str) -> None:
+        """Remove it now or, if the engine is out of reach, with the next one."""
+        self._unwanted.add(container)
+        with suppress(*FAILURES):
+            for name in list(self._unwanted):
+                self.remove(name)
+                self._unwanted.discard(name)
 
 
 def labels(kind: str) -> dict[str, str]:
@@ -106,13 +119,13 @@ def reason(error: BaseException) -> str:
     return str(error)
 
 
-def _is_abandoned(container: dict[str, Any]) -> bool:
-    table, _, rest = container["Labels"][OWNER].partition(" ")
+def is_orphan(marks: dict[str, str], idle_since: float | None) -> bool:
+    """Whether its owner has ended. For another machine's owner, that shows only in how long it has been idle."""
+    table, _, rest = marks.get(OWNER, "").partition(" ")
     pid, _, birth = rest.partition(" ")
     if table == _process_table() and pid.isdecimal():
         return _birth(int(pid)) not in (birth, "hidden")
-    # Another machine's. If it ever ran, it ended with its connection.
-    return bool(container["State"] != "running" and time.time() - container["Created"] > _NEVER_STARTED)
+    return idle_since is not None and time.time() - idle_since > _LONGEST_IDLE
 
 
 def _process_table() -> str:

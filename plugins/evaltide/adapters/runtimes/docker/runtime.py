@@ -7,7 +7,6 @@ import shlex
 import tempfile
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -114,6 +113,9 @@ class DockerRuntime:
                 return self._execute(execution, python, sink)
             if _REFUSED.search(reason(error)):
                 raise UsageError(f"the Docker engine refuses the task's image or limits: {reason(error)}") from error
+            if "could not select device driver" in reason(error):
+                fix = "Install the NVIDIA Container Toolkit there, and restart it"
+                raise SurroundingsError(f"{self.engine.failure('give a GPU', error)}. {fix}") from error
             raise self.engine.failure("run the container", error) from error
         except FAILURES as error:
             raise self.engine.failure("run the container", error) from error
@@ -139,16 +141,13 @@ class DockerRuntime:
             session.close()
             self._sessions.discard(session)
             self._aborted.discard(session)
-            try:
-                self.engine.remove(name)
-            except FAILURES:
-                self._swept = False
+            self.engine.discard(name)
 
     def _explain(self, name: str, session: Session, lost: Lost) -> Exit:
         """The supervisor did not report. That is the task's doing only if it ran out of memory."""
         if session in self._aborted:
             raise SurroundingsError("the trial was stopped before it ended")
-        now = datetime.fromisoformat(self.engine.api.info()["SystemTime"])
+        now = self.engine.now()
         filters = {"container": name, "event": "oom"}
         if list(self.engine.api.events(since=1, until=int(now.timestamp()) + 1, filters=filters, decode=True)):
             return session.starved()

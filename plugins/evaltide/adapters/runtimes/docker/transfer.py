@@ -106,8 +106,7 @@ class Copies:
         try:
             self._api.put_archive(carrier, "/", archives.pack(archives.walk(folder, "input"), owner))
         finally:
-            with suppress(*FAILURES):
-                self._engine.remove(carrier)
+            self._engine.discard(carrier)
 
     def _vouched(self, voucher: str) -> str | None:
         volume = self._labels(voucher).get(HOLDS)

@@ -39,7 +39,7 @@ class ProcessRuntime:
 
     def __init__(self, home: Home) -> None:
         self._python = Interpreter(home.cache / "python")
-        self._hardware = this_machine()
+        self.hardware = this_machine()
         self._running: set[subprocess.Popen[bytes]] = set()
 
     def image(self, source: Path | str, say: Say) -> Image:
@@ -49,13 +49,13 @@ class ProcessRuntime:
         return str(workspace.absolute() if name is None else _links(workspace) / name)
 
     def cards(self) -> int:
-        return len(self._hardware.cards)
+        return len(self.hardware.cards)
 
     def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
-        return leases.lease(self._hardware, cores, cards, say)
+        return leases.lease(self.hardware, cores, cards, say)
 
     def describe(self, lease: Lease, image: Image) -> Machine:
-        return self._hardware.describe(lease, image)
+        return self.hardware.describe(lease, image)
 
     def execute(self, execution: Execution, sink: Sink) -> Exit:
         private = Path(tempfile.mkdtemp(prefix="evaltide-"))  # short, since sockets are made in it
