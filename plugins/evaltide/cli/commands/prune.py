@@ -1,0 +1,93 @@
+"""`evaltide prune`."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evaltide.cli.options import ProjectOption
+from evaltide.core.errors import SurroundingsError, UsageError
+
+if TYPE_CHECKING:
+    from evaltide.adapters.home import Home
+
+app = typer.Typer()
+
+_LONGEST_TRIAL = 7 * 86400
+
+
+@app.command()
+def prune(
+    logs: Annotated[str, typer.Option(help="How long to keep logs and artifacts.", metavar="AGE")] = "90d",
+    caches: Annotated[str, typer.Option(help="How long to keep unused caches and images.", metavar="AGE")] = "14d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    project: ProjectOption = None,
+) -> None:
+    """Remove old logs, caches and images. Measurements, verdicts, baselines and incidents always stay."""
+    ages = _age("--logs", logs), _age("--caches", caches)
+    home, count = _home(project), 0
+    for count, line in enumerate(_prune(home, *ages, dry_run), start=1):  # noqa: B007
+        print(f"{'Would remove' if dry_run else 'Removed'} {line}", flush=True)
+    if not count:
+        print("Nothing to remove.")
+
+
+def _age(flag: str, text: str) -> float:
+    from evaltide.core.quantities import parse_duration
+
+    try:
+        return min(parse_duration(text), time.time())
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def _home(project: Path | None) -> "Home":
+    """A worker has a home and no project."""
+    from evaltide.adapters.config import find_root
+    from evaltide.adapters.home import Home
+
+    try:
+        return Home.beside(find_root(project))
+    except UsageError:
+        if project is None and (home := Home.beside(Path.cwd())).root.is_dir():
+            return home
+        raise
+
+
+def _prune(home: "Home", logs: float, caches: float, dry_run: bool) -> Iterator[str]:
+    from evaltide.adapters.cache import prune_cache
+    from evaltide.airflow.retention import prune_logs, prune_records
+    from evaltide.airflow.site import Site
+    from evaltide.pipeline.workspace import Workspace
+
+    site = Site(None, home)
+    yield from map(str, prune_cache(home, caches, dry_run=dry_run))  # first, since a full disk stops the store
+    yield from _prune_scratch(home, max(caches, _LONGEST_TRIAL), dry_run)
+    yield from prune_logs(site, logs, dry_run=dry_run)
+    yield from _prune_engine(caches, dry_run)
+    ws = Workspace.open(home)
+    yield from prune_records(site, ws.store, logs, dry_run=dry_run)
+
+
+def _prune_scratch(home: "Home", older_than: float, dry_run: bool) -> Iterator[str]:
+    """What trials that were killed left behind."""
+    from evaltide.adapters.cache import remove_tree
+
+    for folder in sorted(home.scratch.glob("*/")):
+        if time.time() - folder.stat().st_mtime > older_than:
+            if not dry_run:
+                remove_tree(folder)
+            yield str(folder)
+
+
+def _prune_engine(older_than: float, dry_run: bool) -> list[str]:
+    from evaltide.adapters.runtimes.docker.engine import Engine
+    from evaltide.adapters.runtimes.docker.prune import prune_engine
+
+    try:
+        engine = Engine()
+    except SurroundingsError:  # no engine, so nothing of ours on one
+        return []
+    return prune_engine(engine, older_than, dry_run=dry_run)
