@@ -66,7 +66,7 @@ def test_a_lost_response_leaves_one_issue_however_many_came_since(
     run = night(regressed(*ends))
     assert run.delivery_error
     for _ in range(12):
-        github.add_issue("Someone else's", github.issues[0]["body"].replace(" -->", "0 -->"))
+        github.add_issue("Someone else's", github.issues[0]["body"])
     report(ledger.ws, run.id, github.token)
     assert len(github.issues) == 13
     assert ledger.run(run.id).report_notes == [f"Updated {github.issues[0]['html_url']}"]
@@ -118,14 +118,24 @@ def test_two_reporters_at_once_leave_one_issue(ledger, github, ends):
     assert len(github.issues) == 1
 
 
-def test_a_new_database_finds_its_issue_but_not_a_strangers_copy(ledger, github, night, ends, tmp_path):
+@pytest.mark.parametrize("knows_the_range", [True, False])
+def test_a_new_database_finds_its_issue_but_no_strangers_copy(ledger, github, night, ends, tmp_path, knows_the_range):
     night(regressed(*ends))
     copy = github.add_issue("A copy", github.issues[0]["body"])
     fresh = Ledger(tmp_path / "fresh", **ledger.config)
-    report(fresh.ws, fresh.record(ends[1], [regressed(*ends)]), github.token)
+    report(fresh.ws, fresh.record(ends[1], [regressed(ends[0] if knows_the_range else None, ends[1])]), github.token)
     report(fresh.ws, fresh.record(ends[1], [passed()]), github.token)
     assert [issue["state"] for issue in github.issues] == ["closed", "open"]
     assert github.comments(copy["number"]) == []
+
+
+def test_an_issue_of_another_project_or_branch_is_not_taken_over(ledger, github, night, ends, tmp_path):
+    night(regressed(*ends))
+    other = Ledger(tmp_path / "other", **ledger.config)
+    report(other.ws, other.record(ends[1], [regressed(*ends)], branch="release"), github.token)
+    other.config["name"] = "second"
+    report(other.ws, other.record(ends[1], [regressed(*ends)], project="second"), github.token)
+    assert len(github.issues) == 3
 
 
 def test_a_deleted_issue_is_opened_anew_while_the_failure_lasts(github, night, ends):

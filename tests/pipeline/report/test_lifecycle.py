@@ -1,7 +1,7 @@
 """An issue from its first night to its last."""
 
 from evaltide.pipeline.incidents import baseline_accepted
-from evaltide.pipeline.report import report, send
+from evaltide.pipeline.report import report, update_issues
 from tests.support.verdicts import START, passed, regressed
 
 
@@ -51,7 +51,7 @@ def test_accepting_the_baseline_closes_it(ledger, github, night, ends):
     night(regressed(*ends))
     with ledger.ws.store.write() as db:
         baseline_accepted(db, "evaltide", "main", "net", "acc", "ada", "The old number was wrong", START)
-    send(ledger.ws, ledger.spec, github.token)
+    update_issues(ledger.ws, ledger.spec, github.token)
     assert (github.issues[0]["state"], github.issues[0]["state_reason"]) == ("closed", "not_planned")
     assert "by ada as the new baseline: The old number was wrong" in github.comments(1)[0]
 

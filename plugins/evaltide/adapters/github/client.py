@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
-from evaltide.adapters.github.http import GitHubError, Http, RefusedError
+from evaltide.adapters.github.http import GitHubError, Http, InterruptedCallError, RefusedError
 from evaltide.core.revisions import Commit
 
 MAX_BODY, MAX_TITLE, MAX_DESCRIPTION = 65_536, 256, 140
@@ -116,15 +116,19 @@ class Repository:
     def edit_issue(self, number: int, **fields: Any) -> Issue:
         return _read(Issue, self.http.call("PATCH", f"{self._path}/issues/{number}", fields))
 
-    def add_assignees(self, issue: Issue, logins: Sequence[str]) -> None:
-        """One at a time, so that a login which cannot be assigned costs no other."""
+    def add_assignees(self, issue: Issue, logins: Sequence[str]) -> list[str]:
+        """One at a time, so that a login which cannot be assigned costs nothing else. Returns those worth a new try."""
+        unsure = []
         for login in logins:
             assigned = [user.login for user in issue.assignees or ()]
             try:
-                issue = self.edit_issue(issue.number, assignees=list(dict.fromkeys([*assigned, login])))
-            except RefusedError as error:
-                if error.status != 422:
-                    raise
+                if login.lower() not in map(str.lower, assigned):
+                    issue = self.edit_issue(issue.number, assignees=[*assigned, login])
+            except RefusedError:
+                continue
+            except InterruptedCallError:  # Gitea's answer to an unknown login is a 500
+                unsure.append(login)
+        return unsure
 
     def comments(self, number: int) -> Iterator[Comment]:
         return self._list(Comment, f"/issues/{number}/comments")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from evaltide.adapters.github.markdown import is_login
+from evaltide.adapters.github.marker import MAX_SYMPTOMS
 from evaltide.adapters.store.incidents import IncidentRow, digest_of, from_json, to_json
 from evaltide.adapters.store.models import Run
 from evaltide.adapters.store.outbox import PostRow
@@ -71,6 +72,7 @@ def _compose(ws: Workspace, incident_id: int, changes: Changes, token: str | Non
         is_open=case.is_open,
         accepted=not any(symptom.state is SymptomState.RECOVERED for symptom in symptoms),
         assignees=tuple(filter(is_login, evidence.owners))[:MAX_ASSIGNEES],
+        symptoms=tuple(sorted(digest_of(row.branch, *slot) for slot in incident.symptoms)[:MAX_SYMPTOMS]),
         notes=tuple(
             written.get(key) or Note(key, comment_on(event, case, changes), event.escalates)
             for key, event in events

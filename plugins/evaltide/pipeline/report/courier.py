@@ -1,20 +1,19 @@
 """Makes GitHub show one post. Every step can be repeated: it looks for its own marker before it adds anything."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
+from sqlalchemy import select
 
-from evaltide.adapters.github.client import Comment, Issue, Repository
+from evaltide.adapters.github.client import Issue, Repository
 from evaltide.adapters.github.http import RefusedError
+from evaltide.adapters.github.marker import Marker
 from evaltide.adapters.store import Store
 from evaltide.adapters.store.incidents import IncidentRow
 from evaltide.adapters.store.outbox import PostRow
 from evaltide.core.specs import GitHubSpec
 from evaltide.pipeline.report.posts import IssuePost, Note, PullPost, StatusPost, content_of
-
-C = TypeVar("C", bound=Comment)
 
 # Pages of issues to look through: the newest, those since a request whose reply was lost, and those with our label.
 _NEWEST, _SINCE_LOST, _LABELLED = 2, 50, 10
@@ -68,20 +67,11 @@ class Courier:
                 incident.issue_number, incident.issue_url = self.receipt.number, self.receipt.url
                 incident.dismissed = self.receipt.dismissed
 
-    def _marked(self, key: str, body: str) -> str:
-        return f"<!-- evaltide {self._row.project} {key} {self._row.nonce} -->\n{body}"
-
-    def _is_ours(self, key: str, found: Comment) -> bool:
-        """Only a first line counts. A marker from an earlier database counts if no outsider could have written it."""
-        start = f"<!-- evaltide {self._row.project} {key} "
-        body = found.body or ""
-        return body.startswith(f"{start}{self._row.nonce} ") or (body.startswith(start) and found.by_insider)
-
-    def _own(self, key: str, candidates: Iterable[C]) -> C | None:
-        return next((found for found in candidates if self._is_ours(key, found)), None)
+    def _marker(self, key: str | None = None, symptoms: tuple[str, ...] = ()) -> Marker:
+        return Marker(self._row.project, key or self._row.key, self._row.nonce, symptoms)
 
     def _issue(self, post: IssuePost) -> str:
-        issue, verb = self._find_issue(), "Updated"
+        issue, verb = self._find_issue(post), "Updated"
         if issue is None:
             if self.receipt.number and not post.is_open:
                 return "An issue that has recovered is no longer on GitHub"
@@ -106,7 +96,7 @@ class Courier:
 
     def _edits(self, issue: Issue, post: IssuePost) -> dict[str, str]:
         fields = {}
-        if (body := self._marked(self._row.key, post.body)).strip() != (issue.body or "").strip():
+        if (body := self._marker(symptoms=post.symptoms).on(post.body)).strip() != (issue.body or "").strip():
             fields["body"] = body
         if issue.title == self.receipt.title != post.title:  # a title that a person wrote stays
             fields["title"] = post.title
@@ -116,7 +106,7 @@ class Courier:
             fields |= {"state": "closed", "state_reason": "not_planned" if post.accepted else "completed"}
         return fields
 
-    def _find_issue(self) -> Issue | None:
+    def _find_issue(self, post: IssuePost) -> Issue | None:
         if self.receipt.number:
             try:
                 return self._github.issue(self.receipt.number)
@@ -125,7 +115,10 @@ class Courier:
                     raise
         listed = [self._github.issues(_SINCE_LOST if self.receipt.tried else _NEWEST)]
         listed += [self._github.issues(_LABELLED, labels=label) for label in self._spec.labels[:1]]
-        issue = self._own(self._row.key, itertools.chain(*listed))
+        issues, marker = list(itertools.chain(*listed)), self._marker(symptoms=post.symptoms)
+        with self._store.read() as db:
+            taken = set(db.scalars(select(PostRow.key).filter_by(project=self._row.project, kind="issue")))
+        issue = marker.find(issues) or (marker.find_orphan(issues, taken) if post.is_open else None)
         if issue:
             self._record(number=issue.number, url=issue.html_url, title=issue.title, tried=False)
         return issue
@@ -134,7 +127,7 @@ class Courier:
         # The body says all that earlier comments would, except how it ended, and it mentions a culprit itself.
         told = post.notes if post.is_open else post.notes[:-1]
         self._record(tried=True, closed=False, assigned=(), notes=tuple(note.key for note in told))
-        body = self._marked(self._row.key, post.body)
+        body = self._marker(symptoms=post.symptoms).on(post.body)
         issue = self._github.create_issue(post.title, body, self._spec.labels, post.assignees)
         self._record(number=issue.number, url=issue.html_url, title=post.title, tried=False)
         return issue
@@ -142,22 +135,20 @@ class Courier:
     def _assign(self, issue: Issue, post: IssuePost) -> None:
         """Each owner once: whoever takes themselves off stays off."""
         if new := [login for login in post.assignees if login not in self.receipt.assigned]:
-            present = {user.login.lower() for user in issue.assignees or ()}
-            self._github.add_assignees(issue, [login for login in new if login.lower() not in present])
-            self._record(assigned=(*self.receipt.assigned, *new))
+            unsure = self._github.add_assignees(issue, new)
+            self._record(assigned=(*self.receipt.assigned, *(login for login in new if login not in unsure)))
 
     def _comment(self, number: int, note: Note) -> None:
-        marked = self._marked(note.key, note.body)
-        marker = marked.partition("\n")[0]
-        if not any((comment.body or "").startswith(marker) for comment in self._github.comments(number)):
-            self._github.create_comment(number, marked)
+        marker = self._marker(note.key)
+        if marker not in map(Marker.of, self._github.comments(number)):
+            self._github.create_comment(number, marker.on(note.body))
         self._record(notes=(*self.receipt.notes, note.key))
 
     def _pull(self, post: PullPost) -> str:
-        body = self._marked(self._row.key, post.body)
+        body = self._marker().on(post.body)
         listed = list(self._github.comments(post.number))
         known = next((comment for comment in listed if comment.id == self.receipt.number), None)
-        comment = known or self._own(self._row.key, listed)
+        comment = known or self._marker().find(listed)
         if comment is None:
             comment = self._github.create_comment(post.number, body)
         elif (comment.body or "").strip() != body.strip():

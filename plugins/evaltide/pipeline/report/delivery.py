@@ -6,7 +6,8 @@ from sqlalchemy import update
 
 from evaltide.adapters.github.client import Repository
 from evaltide.adapters.github.http import GitHubError, RefusedError
-from evaltide.adapters.store.models import Run
+from evaltide.adapters.github.links import Site
+from evaltide.adapters.store.models import Run, RunKind
 from evaltide.adapters.store.outbox import PostRow, pending_posts
 from evaltide.core.specs import ProjectSpec
 from evaltide.pipeline.report.courier import Courier
@@ -33,7 +34,9 @@ def deliver(ws: Workspace, spec: ProjectSpec, github: Repository | None) -> Deli
             try:
                 if outage:
                     raise outage
-                delivery.sent[post.key] = Courier(ws.store, github, spec.github, post).deliver()
+                delivery.sent[post.key] = Courier(
+                    ws.store, _destination(post, spec, github), spec.github, post
+                ).deliver()
             except GitHubError as failure:
                 error, delivery.failed[post.key] = failure, str(failure)
                 outage = None if isinstance(failure, RefusedError) else failure
@@ -42,11 +45,26 @@ def deliver(ws: Workspace, spec: ProjectSpec, github: Repository | None) -> Deli
             file_of(ws.home, post.key).unlink(missing_ok=True)
         else:
             write_file(ws.home, post.key, content_of(post))
-    if delivery.sent and not delivery.failed:
-        with ws.store.write() as db:
-            failed = update(Run).where(Run.project == spec.name, Run.delivery_error.is_not(None))
-            db.execute(failed.values(delivery_error=None, report_notes=["Its report was delivered later"]))
+    if delivery.sent:
+        _clear_errors(ws, spec.name)
     return delivery
+
+
+def _destination(post: PostRow, spec: ProjectSpec, github: Repository) -> Repository:
+    """Commits and pull requests are the subject's, which need not be where its issues go."""
+    site = Site.of(spec)
+    return Repository(github.http, site.repo) if site and post.kind != "issue" else github
+
+
+def _clear_errors(ws: Workspace, project: str) -> None:
+    """Earlier runs stop saying that their posts are waiting, once they are not."""
+    with ws.store.write() as db:
+        stuck = [post for post in pending_posts(db, project) if post.error]
+        cleared = update(Run).where(Run.project == project, Run.delivery_error.is_not(None))
+        cleared = cleared.where(Run.id.not_in([post.version for post in stuck if post.kind != "issue"]))
+        if any(post.kind == "issue" for post in stuck):
+            cleared = cleared.where(Run.kind != RunKind.NIGHTLY)
+        db.execute(cleared.values(delivery_error=None, report_notes=["Its report was delivered later"]))
 
 
 def _settle(ws: Workspace, post: PostRow, error: GitHubError | None) -> None:

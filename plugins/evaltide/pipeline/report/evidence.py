@@ -71,10 +71,12 @@ def gather(store: Store, db: Session, run: Run, failures: Iterable[Result], toke
     )
 
 
-def reproduce_command(failures: Sequence[Result], base: str | None, ref: str | None) -> str:
+def reproduce_command(failures: Sequence[Result], base: str | None, ref: str | None, pr: int | None = None) -> str:
+    """Without a `ref` it names the pull request, which keeps a fork's code in a container."""
     variants = list(dict.fromkeys(result.variant for result in failures))[:3]
     words = ["evaltide", "run", *(word for variant in variants for word in ("--task", variant))]
-    return shlex.join([*words, *(["--base", base] if base and base != ref else []), *(["--ref", ref] if ref else [])])
+    words += ["--base", base] if base and base != ref else []
+    return shlex.join([*words, "--ref", ref] if ref else [*words, "--pr", str(pr), "--no-post"])
 
 
 def airflow_link(run: Run) -> str | None:

@@ -37,7 +37,7 @@ def accuses_code(failures: Sequence[Result]) -> bool:
     return any(result.attribution is not Attribution.ENVIRONMENT for result in failures)
 
 
-def headline(failures: Sequence[Result]) -> str:
+def _headline(failures: Sequence[Result]) -> str:
     """What and how much, from failures that come worst first."""
     worst, variants = failures[0], len({result.variant for result in failures})
     if worst.cause == BUILD_FAILED:
@@ -49,7 +49,7 @@ def headline(failures: Sequence[Result]) -> str:
 
 
 def title_of(failures: Sequence[Result]) -> str:
-    return shorten(plain(("" if accuses_code(failures) else "Environment: ") + headline(failures)), MAX_TITLE)
+    return shorten(plain(("" if accuses_code(failures) else "Environment: ") + _headline(failures)), MAX_TITLE)
 
 
 def body_of(case: Case, changes: Changes) -> str:

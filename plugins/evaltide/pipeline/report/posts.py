@@ -30,6 +30,7 @@ class IssuePost:
     accepted: bool = False  # closed without a fix
     assignees: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
+    symptoms: tuple[str, ...] = ()  # for its marker
 
     def __str__(self) -> str:
         return "\n---\n\n".join([f"# {text(self.title)}\n\n{self.body}", *(note.body for note in self.notes)])

@@ -1,21 +1,18 @@
 """The check on a pull request or a branch: a commit status, and on a pull request one comment."""
 
 from collections import Counter
-from collections.abc import Sequence
-
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from dataclasses import replace
 
 from evaltide.adapters.github.client import MAX_DESCRIPTION, StatusState
 from evaltide.adapters.github.markdown import plain, shorten
-from evaltide.adapters.store.models import Job, Run, RunKind
+from evaltide.adapters.store.models import Run, RunKind
 from evaltide.adapters.store.outbox import PostRow
-from evaltide.adapters.store.results import run_results
-from evaltide.core.verdicts import Result, Verdict, exit_code, worst_first
+from evaltide.core.verdicts import Verdict
 from evaltide.pipeline.report.evidence import airflow_link, gather, reproduce_command
-from evaltide.pipeline.report.issue import headline, hide
+from evaltide.pipeline.report.issue import hide, title_of
 from evaltide.pipeline.report.posts import Post, PullPost, StatusPost, save_post
 from evaltide.pipeline.report.render import count, render
+from evaltide.pipeline.summary import Summary, summarize
 from evaltide.pipeline.workspace import Workspace
 
 _STARTED: tuple[StatusState, str] = ("pending", "Evaluating")
@@ -30,12 +27,14 @@ def compose_check(ws: Workspace, run: Run, token: str | None, *, started: bool =
     if not gets_status(run):
         return []
     posts: dict[str, Post] = {}
-    with ws.store.read() as db:
-        results = run_results(db, run.id)
-        state, summary = _STARTED if started else _outcome(db, run, results)
-        if run.pr and not started:
-            posts[f"pull-{run.pr}"] = PullPost(run.pr, _comment(ws, db, run, results, state, summary, token))
-    description = shorten(plain(summary), MAX_DESCRIPTION)
+    summary = summarize(ws, run.id)
+    # What an earlier try at reporting left on the run is no news for the pull request.
+    errors = [error for error in summary.errors if error != run.delivery_error]
+    summary = replace(summary, errors=errors, notes=[note for note in summary.notes if note not in run.report_notes])
+    state, verdict = _STARTED if started else _outcome(summary)
+    if run.pr and not started:
+        posts[f"pull-{run.pr}"] = PullPost(run.pr, _comment(ws, run, summary, state, verdict, token))
+    description = shorten(plain(verdict), MAX_DESCRIPTION)
     posts[f"status-{run.revision}"] = StatusPost(run.revision, state, description, airflow_link(run))
     keys = []
     with ws.store.write() as db:
@@ -47,27 +46,31 @@ def compose_check(ws: Workspace, run: Run, token: str | None, *, started: bool =
     return keys
 
 
-def _outcome(db: Session, run: Run, results: Sequence[Result]) -> tuple[StatusState, str]:
-    if failures := worst_first(result for result in results if result.verdict.fails):
-        return "failure", headline(failures)
-    interrupted = select(Job.reason).where(Job.run_id == run.id, Job.error_code.is_not(None))
-    if trouble := run.error or next(iter(run.problems), None) or db.scalar(interrupted.limit(1)):
-        return "error", f"Not fully evaluated: {trouble}"
-    if run.untouched:
+def _outcome(summary: Summary) -> tuple[StatusState, str]:
+    if failures := [result for result in summary.results if result.verdict.fails]:
+        return "failure", title_of(failures)
+    if summary.errors:
+        return "error", f"Not fully evaluated: {summary.errors[0]}"
+    if not summary.results:
         return "success", "Nothing to evaluate: no task watches a changed path"
-    if exit_code(results):
-        return "error", "Nothing could run"
-    tally = Counter(result.verdict for result in results)
-    judged = sum(1 for result in results if result.kpi and result.verdict is not Verdict.NOT_RUN)
-    notable = (Verdict.IMPROVED, Verdict.FLAKY, Verdict.NOT_RUN)
+    tally = Counter(result.verdict for result in summary.results)
+    judged = sum(1 for result in summary.results if result.kpi and result.verdict is not Verdict.NOT_RUN)
+    notable = (Verdict.IMPROVED, Verdict.FLAKY, Verdict.NEW, Verdict.NOT_RUN)
     rest = "".join(f", {tally[verdict]} {verdict.replace('_', ' ')}" for verdict in notable if tally[verdict])
     return "success", f"No regression in {count(judged, 'KPI')}{rest}"
 
 
-def _comment(
-    ws: Workspace, db: Session, run: Run, results: Sequence[Result], state: str, summary: str, token: str | None
-) -> str:
-    evidence = gather(ws.store, db, run, (result for result in results if result.verdict.fails), token)
-    command = reproduce_command(evidence.failures, run.base, run.revision)
-    context = {"state": state, "summary": summary, "command": command, "airflow": airflow_link(run)}
-    return hide(render("pull", run=run, evidence=evidence, **context), evidence)
+def _comment(ws: Workspace, run: Run, summary: Summary, state: str, verdict: str, token: str | None) -> str:
+    with ws.store.read() as db:
+        evidence = gather(ws.store, db, run, (result for result in summary.results if result.verdict.fails), token)
+    page = render(
+        "pull",
+        run=run,
+        state=state,
+        verdict=verdict,
+        notes=summary.errors + summary.notes,
+        evidence=replace(evidence, notes=[]),
+        command=reproduce_command(evidence.failures, run.base, None if run.fork else run.revision, run.pr),
+        airflow=airflow_link(run),
+    )
+    return hide(page, evidence)

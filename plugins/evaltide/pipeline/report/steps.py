@@ -104,7 +104,12 @@ def report_bisection(
             if (last_good, first_bad) in ranges and row.bisection != stored:
                 save_incident(row, row.incident, Event(EventKind.BISECTED), None, ws.store.now())
                 row.bisection = stored
-    with _desk(ws, run.spec, token, run.post) as desk:
+    return update_issues(ws, run.spec, token if run.post else None)
+
+
+def update_issues(ws: Workspace, spec: ProjectSpec, token: str | None) -> Delivery:
+    """Follow a change to an incident that no run made, such as an accepted baseline."""
+    with _desk(ws, spec, token) as desk:
         return desk.post(desk.compose_issues())
 
 

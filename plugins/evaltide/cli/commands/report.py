@@ -1,0 +1,95 @@
+"""`evaltide report`."""
+
+import os
+from contextlib import closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evaltide.cli.options import JsonOption, ProjectOption
+from evaltide.core.errors import SurroundingsError, UsageError
+
+if TYPE_CHECKING:
+    from evaltide.core.specs import ProjectSpec
+    from evaltide.pipeline.workspace import Workspace
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    run: Annotated[
+        int | None, typer.Argument(min=1, max=2**31 - 1, help="A run's number. By default the latest.")
+    ] = None,
+    send: Annotated[bool, typer.Option("--send", help="Deliver what waits in the outbox to GitHub.")] = False,
+    week: Annotated[bool, typer.Option("--week", help="Print a digest of the last seven days, as Markdown.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> None:
+    """Show a run's results again, deliver the outbox, or sum up the week."""
+    from evaltide.adapters.config import find_root, load_spec
+    from evaltide.adapters.home import Home
+    from evaltide.pipeline.workspace import Workspace
+
+    if send + week + (run is not None) > 1:
+        raise UsageError("give only one of a run's number, --send and --week")
+    root = find_root(project)
+    spec, ws = load_spec(root), Workspace.open(Home.beside(root))
+    with closing(ws.store):
+        if send:
+            _send(ws, spec, as_json)
+        elif week:
+            _show_week(ws, spec, as_json)
+        else:
+            _show_run(ws, run or _latest_run(ws, spec), as_json)
+
+
+def _latest_run(ws: "Workspace", spec: "ProjectSpec") -> int:
+    from sqlalchemy import func, select
+
+    from evaltide.adapters.store.models import Run
+
+    with ws.store.read() as db:
+        run_id = db.scalar(select(func.max(Run.id)).where(Run.project == spec.name))
+    if run_id is None:
+        raise UsageError("there is no run yet; start one with `evaltide run`")
+    return run_id
+
+
+def _show_run(ws: "Workspace", run_id: int, as_json: bool) -> None:
+    from evaltide.cli.show import print_summary
+    from evaltide.core.revisions import short
+    from evaltide.pipeline.summary import summarize
+
+    summary = summarize(ws, run_id)
+    if not as_json:
+        at = f" at {short(summary.revision)}" if summary.revision else ""
+        print(f"Run {run_id}{at}" + (f", against {short(summary.base)}" if summary.base else ""), flush=True)
+    print_summary(summary, as_json=as_json)
+
+
+def _show_week(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
+    from evaltide.adapters.store.incidents import to_json
+    from evaltide.cli.show import print_json
+    from evaltide.pipeline.report.digest import weekly_digest
+
+    digest = weekly_digest(ws, spec.name)
+    if as_json:
+        print_json(to_json(digest))
+    else:
+        print(digest, end="")
+
+
+def _send(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
+    from evaltide.cli.show import print_json, text
+    from evaltide.pipeline.report import send
+
+    delivery = send(ws, spec, os.environ.get("GITHUB_TOKEN", "").strip())
+    if as_json:
+        print_json(asdict(delivery))
+    elif delivery.sent or not delivery.failed:
+        print(text("\n".join(delivery.sent.values()) or "Nothing is waiting to be sent.").plain)
+    if delivery.failed:
+        reasons = "; ".join(dict.fromkeys(delivery.failed.values()))
+        raise SurroundingsError(f"{text(reasons).plain}. What is left stays in {ws.home.outbox}")
