@@ -54,3 +54,9 @@ def test_whatever_builds_is_good_when_the_build_is_what_broke():
 def test_a_kpi_that_became_nan_is_followed_as_that():
     symptom = Symptom.seen("k", ACCURACY, [gives(1)], [gives(math.nan)])
     assert [symptom.badness(trial) for trial in (gives(math.inf), gives(-5), SILENT, UNBUILT)] == [1, 0, None, None]
+
+
+def test_timings_are_compared_by_their_ratios():
+    symptom = Symptom.seen("k", KpiSpec(better="lower", unit="ms", threshold="100%"), [gives(10)], [gives(40)])
+    good, middle, bad = (symptom.badness(gives(value)) for value in (10, 20, 40))
+    assert middle - good == pytest.approx(bad - middle) == symptom.rules.tolerance

@@ -1,6 +1,6 @@
 """Wheels, and a package index on loopback that serves them."""
 
-import html
+import hashlib
 import io
 import tarfile
 import threading
@@ -84,8 +84,9 @@ class PackageIndex:
         if name in self.files:
             return 200, headers, self.files[name]
         links = [
-            f'<a href="/files/{html.escape(file)}"{" data-yanked=old" * (file in self.yanked)}>{html.escape(file)}</a>'
-            for file in self.files
+            f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}"'
+            f"{' data-yanked=old' * (file in self.yanked)}>{file}</a>"
+            for file, content in self.files.items()
             if file.startswith(name.replace("-", "_") + "-")
         ]
         return 200 if links else 404, headers | {"Content-Type": "text/html"}, "".join(links).encode()

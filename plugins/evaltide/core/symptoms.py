@@ -1,5 +1,6 @@
 """What a bisection looks for, and how much of it one trial shows."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Symptom:
     fault: str | None = None
     out_of_limits: bool = False
     good_level: float = 0.0
+    by_ratio: bool = False  # timings change and vary by factors, so their logarithms are compared
 
     @classmethod
     def seen(cls, kpi: str | None, spec: KpiSpec | None, good: Sequence[Trial], bad: Sequence[Trial]) -> "Symptom":
@@ -34,13 +36,15 @@ class Symptom:
         if not after:
             return cls(kpi, spec, next(filter(None, map(plain.fault_of, bad)), None))
         straddled = not any(map(plain._breaks_limit, before)) and all(map(plain._breaks_limit, after))
-        return cls(kpi, spec, out_of_limits=straddled, good_level=mean(before) if before else 0.0)
+        by_ratio = bool(kpi and spec and spec.is_timing(kpi) and before) and min(before + after) > 0
+        return cls(kpi, spec, None, straddled, mean(before) if before else 0.0, by_ratio)
 
     @property
     def rules(self) -> Rules:
         if self.fault or self.out_of_limits or self.spec is None:
             return Rules(repeats=_FAULT_REPEATS)
-        return Rules(self.spec.threshold.margin(self.good_level, self.spec.unit) if self.spec.threshold else 0.0)
+        margin = self.spec.threshold.margin(self.good_level, self.spec.unit) if self.spec.threshold else 0.0
+        return Rules(math.log1p(margin / self.good_level) if self.by_ratio else margin)
 
     def badness(self, trial: Trial) -> float | None:
         """None for a trial that failed in another way, and so says nothing."""
@@ -57,7 +61,10 @@ class Symptom:
             return None
         if self.out_of_limits:
             return float(self._breaks_limit(value))
-        return value if self.spec.better == "lower" else -value
+        if self.by_ratio and value <= 0:
+            return None
+        scaled = math.log(value) if self.by_ratio else value
+        return scaled if self.spec.better == "lower" else -scaled
 
     def value(self, trial: Trial) -> float | None:
         value = value_of(trial, self.kpi, self.spec) if self.kpi and self.spec else None

@@ -185,6 +185,18 @@ def test_wheels_are_built_once_for_all_workers_and_installed_with_their_dependen
     assert other.run(installation, "python -c 'import lib, dep; print(lib.VERSION)'") == "1.0"
 
 
+def test_dependencies_that_a_build_downloads_stay_pinned_but_its_second_package_is_its_own(worker, repo, index):
+    index.add("core", "1")
+    name, content = wheel("core", "1", files={"core.py": "print('built')"})
+    (repo.path / name).write_bytes(content)
+    spec = git(repo, f'{SHIP} && pip download --no-cache-dir --dest "$EVALTIDE_OUT" numpy')
+    for version in ("1", "2"):
+        index.add("numpy", version)
+        installation = worker.install(spec, commit_wheel(repo, requires=["numpy", "core"]))
+        assert installation.packages["numpy"] == "1"
+    assert worker.run(installation, "python -m core") == "built"
+
+
 def test_revisions_whose_wheels_share_a_version_stay_apart(worker, repo, index):
     installations = [
         worker.install(git(repo, SHIP), commit_wheel(repo, files={"lib.py": f"print({n})"})) for n in (1, 2)

@@ -13,6 +13,7 @@ from evaltide.adapters.index import SURROUNDINGS, Index, without_credentials
 from evaltide.adapters.runtimes.base import Execution, Exit
 from evaltide.adapters.subjects.checkout import clone
 from evaltide.adapters.subjects.mirror import Mirror
+from evaltide.adapters.subjects.wheels import own_wheels
 from evaltide.adapters.subjects.workshop import Workshop
 from evaltide.core.errors import BuildError, SurroundingsError
 from evaltide.core.revisions import short
@@ -115,7 +116,7 @@ def _run(spec: SubjectSpec, mirror: Mirror, revision: str, workshop: Workshop, w
     ended = workshop.runtime.execute(execution, keep_the_end)
     _raise_if_failed(ended, without_credentials(log.decode(errors="replace")), revision)
     workshop.say(f"Built {short(revision)} in {ended.seconds:.0f} s")
-    _collect(source, out, folder, revision)
+    _collect(source, out, folder, Index.of_this_machine(spec.index_url))
 
 
 def _raise_if_failed(ended: Exit, log: str, revision: str) -> None:
@@ -129,18 +130,18 @@ def _raise_if_failed(ended: Exit, log: str, revision: str) -> None:
     raise BuildError(f"the build of {short(revision)} failed with exit code {ended.code}", log, ended.code)
 
 
-def _collect(source: Path, out: Path, folder: Path, revision: str) -> None:
+def _collect(source: Path, out: Path, folder: Path, index: Index) -> None:
     """Links are not followed: on this machine they would lead outside the build."""
     wheels = (
         [] if out.is_symlink() else [file for file in out.rglob("*.whl") if file.is_file() and not file.is_symlink()]
     )
     if wheels:
         (folder / "wheels").mkdir()
-        for wheel in wheels:
+        for wheel in own_wheels(wheels, index):
             shutil.move(wheel, folder / "wheels" / wheel.name)
         return
     if source.is_symlink() or not source.is_dir():
-        raise BuildError(f"the build of {short(revision)} left neither wheels in $EVALTIDE_OUT nor its own folder")
+        raise BuildError("the build left neither wheels in $EVALTIDE_OUT nor its own folder")
     for parent, names, _ in os.walk(source):
         if ".git" in names and not Path(parent, ".git").is_symlink():
             names.remove(".git")

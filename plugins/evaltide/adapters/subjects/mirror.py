@@ -172,7 +172,8 @@ class Mirror:
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
                 self.shelf.fetch(f"{self._shelved}.bundle", Path(scratch, "bundle"))
                 self._fetch(f"{scratch}/bundle", "+refs/*:refs/*")
-        self.run("symbolic-ref", "HEAD", f"refs/heads/{state.branch}")
+        with cache.locked(self.home, _KIND, self._key) as folder:
+            self.git.run(folder, "--git-dir=.", "symbolic-ref", "HEAD", f"refs/heads/{state.branch}")
 
     def _not_a_repository(self) -> str:
         path = Path(local_path(self.source) or self.source)

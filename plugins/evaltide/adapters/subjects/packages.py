@@ -18,7 +18,7 @@ from evaltide.adapters.index import Index
 from evaltide.adapters.runtimes.base import Input
 from evaltide.adapters.subjects import pins
 from evaltide.adapters.subjects.bytecode import precompile
-from evaltide.adapters.subjects.releases import list_releases
+from evaltide.adapters.subjects.catalog import files_of
 from evaltide.adapters.subjects.requirements import Requirements
 from evaltide.adapters.subjects.uv import Installer, Lock, UnsatisfiableError
 from evaltide.adapters.subjects.workshop import Workshop
@@ -112,7 +112,7 @@ def _pinned(own: Own, installer: Installer, workshop: Workshop, scratch: Path) -
 def _blame(own: Own, installer: Installer, error: UnsatisfiableError, *, requirements_fail: bool) -> Exception:
     account = str(error)
     if absent := re.search(r"([\w.-]+) was not found in the package registry", account):
-        list_releases(absent[1], installer.index)  # uv says the same of an index that refused; this raises then
+        files_of(absent[1], installer.index)  # uv says the same of an index that refused; this raises then
     if not installer.trusted and re.search(r"--no-build|[Bb]uilding (from )?source|no usable wheels", account):
         return UnavailableError(f"a fork's revision may use only packages that have wheels:\n{account}")
     if any(

@@ -1,11 +1,7 @@
 """The releases of a pip package as the subject."""
 
-import ssl
 from dataclasses import replace
 from functools import cached_property
-from http import HTTPStatus
-from typing import cast
-from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
@@ -13,7 +9,8 @@ from packaging.version import InvalidVersion, Version
 from evaltide.adapters import cache
 from evaltide.adapters.home import Home
 from evaltide.adapters.index import Index, without_credentials
-from evaltide.core.errors import SurroundingsError, UsageError
+from evaltide.adapters.subjects.catalog import files_of
+from evaltide.core.errors import UsageError
 from evaltide.core.revisions import Commit
 from evaltide.core.specs import SubjectSpec
 
@@ -81,10 +78,11 @@ class PipSubject:
         index = Index.of_this_machine()
         if own := self._spec.index_url:
             index = replace(index, url=own, extra_urls=(), find_links=(), no_index=False)
-        if not (found := list_releases(self._package.name, index)):
+        if not (found := files_of(self._package.name, index)):
             where = without_credentials(self._spec.index_url or "the package index")
             raise UsageError(f"{where} has no package {self._package.name!r}; correct subject.pip in evaltide.yaml")
-        return found
+        usable = {file.version for file in found if not file.yanked}
+        return {file.version: file.version not in usable for file in found}
 
     @property
     def _line(self) -> list[Version]:
@@ -108,47 +106,3 @@ class PipSubject:
         """So that naming it again needs no network."""
         cache.entry(self._home, _KIND, self._key(version), lambda new: (new / "version").write_text(str(version)))
         return str(version)
-
-
-def list_releases(name: str, index: Index) -> dict[Version, bool]:
-    """Each with whether it is yanked. Raises SurroundingsError if an index is down or refuses."""
-    import httpx2
-    from unearth import PackageFinder
-    from unearth.auth import MultiDomainBasicAuth
-    from unearth.fetchers import Fetcher, PyPIClient
-
-    default = index.url or PackageFinder().sources[0]["url"]
-    urls, links = [] if index.no_index else [*index.extra_urls, default], index.find_links
-    plain = [urlsplit(without_credentials(url)).netloc for url in (*urls, *links) if url.startswith("http://")]
-    releases: dict[Version, bool] = {}
-    statuses: dict[str, int] = {}  # the last answer from each URL, since a 401 may be followed by a login
-    try:
-        with PyPIClient(
-            trusted_hosts=[*index.trusted_hosts, *plain],
-            verify=ssl.create_default_context(cafile=index.cert),
-            proxy=index.proxy,
-            timeout=60,
-            follow_redirects=True,
-            event_hooks={"response": [lambda response: statuses.update({str(response.url): response.status_code})]},
-        ) as session:
-            session.auth = MultiDomainBasicAuth(index_urls=urls, prompting=False)
-            finder = PackageFinder(cast(Fetcher, session), index_urls=urls, find_links=links, ignore_compatibility=True)
-            for package in finder.find_all_packages(name, allow_yanked=True) if urls or links else ():
-                version = Version(package.version or "0")
-                releases[version] = releases.get(version, True) and package.link.is_yanked
-        _raise_if_refused(statuses)
-    except (httpx2.HTTPError, OSError) as error:
-        where = without_credentials(", ".join(urls))
-        raise SurroundingsError(
-            f"cannot list the releases of {name} at {where}: {without_credentials(str(error))}"
-        ) from None
-    except ValueError as error:
-        raise UsageError(f"cannot list the releases of {name}: {without_credentials(str(error))}") from None
-    return releases
-
-
-def _raise_if_refused(statuses: dict[str, int]) -> None:
-    """Otherwise an index that is down would pass for one without the package."""
-    for status in statuses.values():
-        if status >= HTTPStatus.BAD_REQUEST and status != HTTPStatus.NOT_FOUND:
-            raise OSError(f"it answered {status}")
