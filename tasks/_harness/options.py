@@ -54,6 +54,8 @@ def parse(
     models: Iterable[str],
     datasets: Iterable[str],
     argv: Sequence[str] | None = None,
+    *,
+    several_cards: bool = True,
     **defaults: Any,
 ) -> Options:
     """Read the command line. The first model and data set are the default ones."""
@@ -76,6 +78,8 @@ def parse(
     add("--seed", type=_count, default=1, help="of the weights and the order of batches")
     parser.set_defaults(**defaults)
     options = Options(**vars(parser.parse_args(argv)))
+    if options.cards > 1 and not several_cards:
+        parser.error("this script runs on one card only")
     if options.batch_size % options.cards:
         parser.error(f"--batch-size {options.batch_size} does not divide among {options.cards} cards")
     return options

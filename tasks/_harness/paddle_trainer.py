@@ -1,21 +1,38 @@
-"""Training in PaddlePaddle."""
+"""Training in PaddlePaddle, on one card or several."""
 
+import os
+import sys
 from collections.abc import Callable
 
 import numpy as np
 import paddle
+import paddle.distributed as dist
 
+from _harness import ranks
 from _harness.data import IGNORED
 from _harness.options import Options
+from _harness.strategies import STRATEGIES, Local
 
 
 def start(options: Options) -> None:
-    """Choose the device and seed the weights. Call it before making a model."""
+    """Choose the device, join the other cards and seed the weights. Call it before making a model.
+
+    With several cards the first process only supervises: this returns in each rank, and never in it.
+    """
+    if not ranks.is_rank():
+        what = f"{options.model} on {options.dataset}, {options.cards} × {options.device}"
+        print(f"Paddle {paddle.__version__}: {what}", flush=True)
+        if options.cards > 1:
+            sys.exit(ranks.launch(options.cards))
     paddle.set_device(options.device)
+    if options.cards > 1:
+        os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if options.device == "gpu" else "gloo"
+        if dist.get_rank() == 0:
+            ranks.serve_on_loopback(paddle.base.core.create_or_get_global_tcp_store)
+        dist.init_parallel_env()
     paddle.base.core.set_num_threads(options.threads)
     paddle.set_default_dtype(options.dtype)
     paddle.seed(options.seed)
-    print(f"Paddle {paddle.__version__}: {options.model} on {options.dataset}, {options.cards} × {options.device}")
 
 
 class PaddleTrainer:
@@ -25,9 +42,12 @@ class PaddleTrainer:
         options: Options,
         optimiser: Callable[..., paddle.optimizer.Optimizer] = paddle.optimizer.Adam,
     ) -> None:
-        self.rank = 0
-        self._model, self._on_gpu = model, options.device == "gpu"
-        self._optimiser = optimiser(learning_rate=options.learning_rate, parameters=model.parameters())
+        self._model, self._cards, self._on_gpu = model, options.cards, options.device == "gpu"
+        self.rank = dist.get_rank() if options.cards > 1 else 0
+        self._strategy = (STRATEGIES[options.strategy] if options.cards > 1 else Local)(
+            [weight for weight in model.parameters() if not weight.stop_gradient],
+            lambda weights: optimiser(learning_rate=options.learning_rate, parameters=weights),
+        )
 
     def place(self, array: np.ndarray) -> paddle.Tensor:
         return paddle.to_tensor(array)
@@ -35,9 +55,12 @@ class PaddleTrainer:
     def step(self, inputs: paddle.Tensor, labels: paddle.Tensor) -> float:
         loss = paddle.nn.functional.cross_entropy(self._model(inputs), labels, ignore_index=IGNORED)
         loss.backward()
-        self._optimiser.step()
+        self._strategy.update()
         self._model.clear_gradients()
-        return float(loss)
+        total = loss.detach().reshape([1])
+        if self._cards > 1:
+            dist.all_reduce(total)
+        return total.item() / self._cards
 
     def predict(self, inputs: paddle.Tensor) -> np.ndarray:
         self._model.eval()

@@ -31,3 +31,26 @@ def top1_and_top5(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         "top5": _among_best(logits, labels, 5),
         "cost": cost(logits, labels),
     }
+
+
+def _entities(tags: np.ndarray) -> set[tuple[int, int, int, int]]:
+    """(sentence, first word, last word, kind). Tag 0 is outside; an odd tag begins a kind and the next continues it."""
+    found: list[tuple[int, int, int, int]] = []
+    for sentence, word in np.argwhere(tags > 0).tolist():
+        kind, continues = divmod(int(tags[sentence, word]) - 1, 2)
+        if continues and found and (found[-1][0], *found[-1][2:]) == (sentence, word - 1, kind):
+            found[-1] = (sentence, found[-1][1], word, kind)
+        else:
+            found.append((sentence, word, word, kind))
+    return set(found)
+
+
+def whole_entities(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """As in CoNLL: an entity counts only with its kind and both its ends right."""
+    found, true = _entities(np.where(labels == IGNORED, 0, logits.argmax(axis=2))), _entities(labels)
+    right = len(found & true)
+    return {
+        "precision": right / max(len(found), 1),
+        "recall": right / max(len(true), 1),
+        "f1": 2 * right / max(len(found) + len(true), 1),
+    }

@@ -3,13 +3,18 @@
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from _harness.data import PADDING, Dataset, Samples, find
+from _harness.data import IGNORED, PADDING, Dataset, Samples, find
 from _harness.options import Options
 
+Item = TypeVar("Item")
 Sentence = Sequence[str]
+Tagged = list[tuple[str, str]]  # a sentence's words, each with its tag
+TAGS = ("O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-ORG", "I-ORG")
 UNKNOWN = 1
 LONGEST = 40  # words; a longer sentence is cut
 
@@ -31,6 +36,13 @@ def _encoded(train: Sequence[Sentence], test: Sequence[Sentence]) -> tuple[np.nd
     return first, second, len(ids) + UNKNOWN + 1
 
 
+def _split(items: Sequence[Item], parts: int, options: Options) -> tuple[list[Item], list[Item]]:
+    """Training and test items. The same one of `parts` is held out whatever the seed."""
+    shuffled = [items[row] for row in np.random.RandomState(0).permutation(len(items))]
+    held_out = len(items) // parts
+    return shuffled[held_out:][: options.train_samples or None], shuffled[:held_out][: options.test_samples or None]
+
+
 def _generated_reviews(label: int) -> list[Sentence]:
     """Random words, a fifth of which lean to the label."""
     generator = np.random.default_rng(label)
@@ -48,12 +60,45 @@ def polarity(options: Options) -> Dataset:
     else:
         by_label = [_generated_reviews(label) for label in (0, 1)]
     reviews = [(words, label) for label, sentences in enumerate(by_label) for words in sentences]
-    reviews = [reviews[row] for row in np.random.RandomState(0).permutation(len(reviews))]
-    held_out = len(reviews) // 10
-    test, train = (
-        reviews[:held_out][: options.test_samples or None],
-        reviews[held_out:][: options.train_samples or None],
-    )
+    train, test = _split(reviews, 10, options)
     *inputs, vocabulary = _encoded([words for words, _ in train], [words for words, _ in test])
     labels = [np.array([label for _, label in part], np.int64) for part in (train, test)]
     return Dataset(Samples(inputs[0], labels[0]), Samples(inputs[1], labels[1]), 2, vocabulary)
+
+
+def _read_iob2(path: Path) -> list[Tagged]:
+    blocks = path.read_text(encoding="utf-8").split("\n\n")
+    rows = [[line.split("\t") for line in block.split("\n") if line and not line.startswith("#")] for block in blocks]
+    return [[(row[1], row[2]) for row in sentence] for sentence in rows if sentence]
+
+
+def _generated_tagged() -> list[Tagged]:
+    """Random words, and in each sentence one name from a list for its kind."""
+    generator = np.random.default_rng(0)
+    sentences = []
+    for words in generator.integers(0, 500, (4000, 12)):
+        sentence, kind = [(f"w{word}", "O") for word in words], ("PER", "LOC", "ORG")[words[0] % 3]
+        sentence.insert(words[1] % 12, (f"{kind.title()}{words[2]}", f"B-{kind}"))
+        sentences.append(sentence)
+    return sentences
+
+
+def _word_shape(word: str) -> str:
+    return "AA" if word.isupper() else "Aa" if word[0].isupper() else "a" if word.isalpha() else "0"
+
+
+def ner(options: Options) -> Dataset:
+    """Universal NER's English web text: its dev and test files together, of which a fixed fifth is held out.
+
+    A word is two ids, of its lower case and of its shape.
+    """
+    if folder := find("ner"):
+        sentences = [words for split in ("dev", "test") for words in _read_iob2(folder / f"en_ewt-ud-{split}.iob2")]
+    else:
+        sentences = _generated_tagged()
+    parts = _split(sentences, 5, options)
+    *words, vocabulary = _encoded(*([[word.lower() for word, _ in tagged] for tagged in part] for part in parts))
+    *shapes, _ = _encoded(*([[_word_shape(word) for word, _ in tagged] for tagged in part] for part in parts))
+    tags = [_padded([[TAGS.index(tag) for _, tag in tagged] for tagged in part], IGNORED) for part in parts]
+    train, test = (Samples(np.stack([words[n], shapes[n]], axis=2), tags[n]) for n in (0, 1))
+    return Dataset(train, test, len(TAGS), vocabulary)

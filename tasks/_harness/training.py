@@ -42,7 +42,9 @@ def _scaled(inputs: np.ndarray, dtype: str) -> np.ndarray:
     return inputs.astype(dtype) / 127.5 - 1 if inputs.dtype == np.uint8 else inputs
 
 
-def train(trainer: Trainer, samples: Samples, options: Options) -> tuple[list[float], dict[str, float]]:
+def train(
+    trainer: Trainer, samples: Samples, options: Options, *, curve: bool = True
+) -> tuple[list[float], dict[str, float]]:
     """Every step's loss, and the timing KPIs. The first card prints the loss curve on the way."""
     steps = len(samples) // options.batch_size * options.passes
     if steps <= options.warmup:
@@ -58,7 +60,7 @@ def train(trainer: Trainer, samples: Samples, options: Options) -> tuple[list[fl
             losses.append(trainer.step(inputs, labels))
         if not math.isfinite(losses[-1]):
             raise FloatingPointError(f"the loss is {losses[-1]} at step {len(losses)}")
-        if trainer.rank == 0 and len(losses) % window == 0:
+        if curve and trainer.rank == 0 and len(losses) % window == 0:
             emit(loss=statistics.fmean(losses[-window:]))
     return losses, {
         "step_time": stepping.median * 1000,

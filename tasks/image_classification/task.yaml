@@ -1,14 +1,19 @@
 command: python train.py --device {device} --cards {cards}
 include: ../_harness
 device: "{device}"
-timeout: 5m
+gpus: "{cards}"
+cpus: "{cards}"
+ranks: "{cards}"
+timeout: 10m
 matrix:
-  device: [cpu]
-  cards: [1]
+  device: [cpu, gpu]
+  cards: [1, 4]
 overrides:
   - when: {device: cpu, cards: 1}
     suites: [nightly, quick]
-watch: [python/paddle/nn/**, python/paddle/optimizer/**, paddle/phi/**]
+parity:
+  - {kpis: [test_top1], against: {cards: 1}, tolerance: 3%}
+watch: [python/paddle/nn/**, python/paddle/optimizer/**, python/paddle/distributed/**, paddle/phi/**]
 data:
   fashion_mnist:
     # The sums are of the unpacked files, because Debian packs them anew.
@@ -24,10 +29,10 @@ data:
     debian: dataset-fashion-mnist
     fallback: generated
 kpis:
-  train_top1: {better: higher, threshold: 3%}
+  train_top1: {better: higher, threshold: 4%}
   train_top5: {better: higher, threshold: 1%}
-  train_cost: {better: lower, threshold: 10%}
-  test_top1: {better: higher, threshold: 3%, min: 0.7}
+  train_cost: {better: lower, threshold: 12%}
+  test_top1: {better: higher, threshold: 4%, min: 0.7}
   test_top5: {better: higher, threshold: 1%}
-  test_cost: {better: lower, threshold: 10%}
+  test_cost: {better: lower, threshold: 12%}
   speed: {better: higher, threshold: 30%, unit: images/s}

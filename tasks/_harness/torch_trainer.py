@@ -1,0 +1,46 @@
+"""Training in PyTorch, on one card."""
+
+import numpy as np
+import torch
+
+from _harness.options import Options
+
+
+def start(options: Options) -> None:
+    """Seed the weights. Call it before making a model."""
+    print(f"PyTorch {torch.__version__}: {options.model} on {options.dataset}, {options.device}", flush=True)
+    torch.set_num_threads(options.threads)
+    torch.set_default_dtype(getattr(torch, options.dtype))
+    torch.backends.cudnn.deterministic = True
+    torch.manual_seed(options.seed)
+
+
+class TorchTrainer:
+    rank = 0
+
+    def __init__(self, model: torch.nn.Module, options: Options) -> None:
+        self._on_gpu = options.device == "gpu"
+        self._device = torch.device("cuda" if self._on_gpu else "cpu")
+        self._model = model.to(self._device)
+        self._optimiser = torch.optim.Adam(model.parameters(), options.learning_rate)
+
+    def place(self, array: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(array, device=self._device)
+
+    def step(self, inputs: torch.Tensor, labels: torch.Tensor) -> float:
+        self._optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(self._model.train()(inputs), labels)
+        loss.backward()
+        self._optimiser.step()
+        return loss.item()
+
+    @torch.no_grad()
+    def predict(self, inputs: torch.Tensor) -> np.ndarray:
+        return self._model.eval()(inputs).cpu().numpy()
+
+    def synchronise(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+
+    def peak_memory(self) -> int | None:
+        return torch.cuda.max_memory_allocated() if self._on_gpu else None
