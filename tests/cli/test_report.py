@@ -52,6 +52,14 @@ def test_it_shows_the_latest_run_a_named_one_or_the_week(box, report):
     assert report("--week", "--send")[0] == 2
 
 
+def test_html_writes_the_run_as_a_page(box, report, tmp_path):
+    regress(box)
+    file = tmp_path / "pages" / "run.html"
+    assert report("--html", str(file))[:2] == (0, "")
+    assert "regressed" in file.read_text()
+    assert report("--html", str(tmp_path)) == (2, "", f"error: {tmp_path} cannot be written: Is a directory\n")
+
+
 def test_send_delivers_once_and_says_what_keeps_it_from_doing_so(box, github, report, monkeypatch):
     regress(box)
     assert report("--send") == (2, "", "error: there is no token to send with: set GITHUB_TOKEN\n")

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from evaltide.core.measurements import BUILD_FAILED
+from evaltide.core.variants import Variant
 from evaltide.core.verdicts import Attribution, Result, Verdict, worsening
 
 # A level is worse than the one that people were told when it adds this share of that loss, beyond the noise.
@@ -152,6 +153,18 @@ def advance(
             draft.symptoms[Slot.of(result)] = symptom = Symptom(result, revision, result.value)
             draft.added.append(symptom)
     return [draft.finish(revision) for draft in drafts if draft.symptoms != draft.before.symptoms]
+
+
+def rename(incident: Incident, variants: Mapping[str, Variant]) -> Incident:
+    """Follow variants and KPIs to their present names. `variants` has each under all of its names."""
+    symptoms = {}
+    for slot, symptom in incident.symptoms.items():
+        if variant := variants.get(slot.variant):
+            kpis = variant.spec.kpis
+            kpi = slot.kpi if slot.kpi in kpis else next((k for k in kpis if slot.kpi in kpis[k].was), slot.kpi)
+            symptom = replace(symptom, result=replace(symptom.result, variant=variant.name, kpi=kpi))
+        symptoms[Slot.of(symptom.result)] = symptom
+    return replace(incident, symptoms=symptoms)
 
 
 def accept(incident: Incident, variant: str, kpi: str, who: str, reason: str) -> tuple[Incident, Event | None]:

@@ -9,8 +9,9 @@ from sqlalchemy.orm import Session
 from evaltide.adapters.store.history import nightlies
 from evaltide.adapters.store.incidents import live_incidents, open_incident, save_incident
 from evaltide.adapters.store.models import Job, Run
-from evaltide.core.incidents import accept, advance
+from evaltide.core.incidents import accept, advance, rename
 from evaltide.core.specs import GitHubSpec
+from evaltide.core.variants import Variant
 from evaltide.core.verdicts import Result, Verdict
 
 
@@ -23,9 +24,18 @@ def update_incidents(db: Session, run: Run, results: Iterable[Result]) -> None:
     since = run.created_at - timedelta(seconds=min(window, run.created_at.timestamp()))
     rows = {row.id: row for row in live_incidents(db, run.project, run.branch, since)}
     news = [result for result in results if result.variant not in overtaken]
-    for incident, event in advance([row.incident for row in rows.values()], news, run.revision):
+    variants = _variants(run, {symptom.variant for row in rows.values() for symptom in row.symptoms})
+    for incident, event in advance([rename(row.incident, variants) for row in rows.values()], news, run.revision):
         row = rows[incident.id] if incident.id else open_incident(db, run, incident.onset)
         save_incident(row, incident, event, run.id, run.created_at)
+
+
+def _variants(run: Run, names: set[str]) -> dict[str, Variant]:
+    """Those of the run that have, or had, one of these names."""
+    jobs = run.jobs if names else []
+    former = {name: job for job in jobs for name in job.definition["spec"].get("was", ())}
+    known = former | {job.variant: job for job in jobs}
+    return {name: known[name].planned for name in names & known.keys()}
 
 
 def baseline_accepted(

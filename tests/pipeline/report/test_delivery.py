@@ -148,6 +148,15 @@ def test_a_deleted_issue_is_opened_anew_while_the_failure_lasts(github, night, e
     assert github.issues == []
 
 
+def test_a_moved_issue_is_reached_through_its_old_number(github, night, ends):
+    night(regressed(*ends))
+    moved = github.add_issue("Moved", github.issues[0]["body"])
+    github.fail(".*", "/issues/1$", 307, times=math.inf, headers={"Location": f"/repos/{github.repo}/issues/2"})
+    night(regressed(*ends, value=0.79))
+    assert "0.79" in moved["body"]
+    assert github.writes[1] == ("PATCH", f"/repos/{github.repo}/issues/1")
+
+
 def test_each_refusal_has_its_own_message(ledger, github, night, ends):
     assert "rejected the token" in night(regressed(*ends), token="wrong-token").delivery_error
     github.fail("POST", "", 403, "Resource not accessible by integration")

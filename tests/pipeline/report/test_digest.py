@@ -11,9 +11,9 @@ def test_the_digest_has_this_weeks_news_and_every_open_incident(ledger, github, 
     night(lasting, crashed(None, ends[1], "long_fixed"), passed("long_ago", value=0.99, verdict=Verdict.IMPROVED))
     night(lasting, passed("long_fixed"))
     ledger.day += 10
-    flaky = replace(passed("noisy", verdict=Verdict.FLAKY), noise=0.02)
+    flaky = passed("noisy", value=0.86, verdict=Verdict.FLAKY)
     night(regressed(ends[1], repo.commit("Slip"), "brief"), flaky, Result("shaky", None, Verdict.FLAKY))
-    night(passed("brief"), flaky, passed("better", value=0.99, verdict=Verdict.IMPROVED))
+    night(passed("brief"), replace(flaky, value=0.84), passed("better", value=0.99, verdict=Verdict.IMPROVED))
     night(passed("branch", verdict=Verdict.IMPROVED), kind="ref")
     ledger.ws.store.now = lambda: START + timedelta(days=ledger.day)
 
@@ -24,7 +24,7 @@ def test_the_digest_has_this_weeks_news_and_every_open_incident(ledger, github, 
     assert "recovered 2026-03-15" in closed
     assert improved.splitlines()[2:] == ["- `better` `acc`: from 0.9 to 0.99 (+10%), on 1 night"]
     assert flaky.splitlines()[2:] == [
-        "- `noisy` `acc`: an alarm that did not repeat, on 2 nights; its noise is 0.02",
+        "- `noisy` `acc`: an alarm that did not repeat, on 2 nights; its noise is 0.01414; try a threshold of 8%",
         "- `shaky`: a crash that did not repeat, on 1 night",
     ]
 

@@ -47,6 +47,15 @@ def test_recovery_names_the_fixing_range_and_only_an_early_relapse_reopens(ledge
     assert [issue["state"] for issue in github.issues] == ["closed", "open"]
 
 
+def test_a_renamed_variant_and_kpi_keep_their_issue(ledger, github, night, ends):
+    night(regressed(*ends))
+    ledger.task = {"was": "net", "kpis": {"top1": {"better": "higher", "was": "acc"}}}
+    night(regressed(*ends, "resnet", "top1"))
+    assert (github.issues[0]["title"][:12], github.comments(1)) == ("resnet: top1", [])
+    night(passed("resnet", "top1"))
+    assert [issue["state"] for issue in github.issues] == ["closed"]
+
+
 def test_accepting_the_baseline_closes_it(ledger, github, night, ends):
     night(regressed(*ends))
     with ledger.ws.store.write() as db:

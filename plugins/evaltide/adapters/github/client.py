@@ -118,12 +118,12 @@ class Repository:
 
     def add_assignees(self, issue: Issue, logins: Sequence[str]) -> list[str]:
         """One at a time, so that a login which cannot be assigned costs nothing else. Returns those worth a new try."""
-        unsure = []
+        number, unsure = issue.number, []
         for login in logins:
             assigned = [user.login for user in issue.assignees or ()]
             try:
                 if login.lower() not in map(str.lower, assigned):
-                    issue = self.edit_issue(issue.number, assignees=[*assigned, login])
+                    issue = self.edit_issue(number, assignees=[*assigned, login])
             except RefusedError:
                 continue
             except InterruptedCallError:  # Gitea's answer to an unknown login is a 500

@@ -1,8 +1,8 @@
 """`evaltide report`."""
 
-import os
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,25 +24,40 @@ def report(
     ] = None,
     send: Annotated[bool, typer.Option("--send", help="Deliver what waits in the outbox to GitHub.")] = False,
     week: Annotated[bool, typer.Option("--week", help="Print a digest of the last seven days, as Markdown.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the run as one self-contained page.")] = None,
     as_json: JsonOption = False,
     project: ProjectOption = None,
 ) -> None:
     """Show a run's results again, deliver the outbox, or sum up the week."""
-    from evaltide.adapters.config import find_root, load_spec
-    from evaltide.adapters.home import Home
-    from evaltide.pipeline.workspace import Workspace
+    from evaltide.cli.context import open_project
 
-    if send + week + (run is not None) > 1:
-        raise UsageError("give only one of a run's number, --send and --week")
-    root = find_root(project)
-    spec, ws = load_spec(root), Workspace.open(Home.beside(root))
+    if send + week + bool(run or html) > 1:
+        raise UsageError("--send and --week each stand alone: they take no run's number, no --html and not each other")
+    ws, spec = open_project(project)
     with closing(ws.store):
         if send:
             _send(ws, spec, as_json)
         elif week:
             _show_week(ws, spec, as_json)
         else:
-            _show_run(ws, run or _latest_run(ws, spec), as_json)
+            run = run or _latest_run(ws, spec)
+            if html:
+                _write_page(ws, run, html)
+            if as_json or not html:
+                _show_run(ws, run, as_json)
+
+
+def _write_page(ws: "Workspace", run_id: int, file: Path) -> None:
+    from evaltide.airflow.pages.standalone import run_page
+    from evaltide.cli.show import say
+
+    page = run_page(ws, run_id)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{file} cannot be written: {error.strerror}") from None
+    say(f"Wrote run {run_id} to {file}")
 
 
 def _latest_run(ws: "Workspace", spec: "ProjectSpec") -> int:
@@ -82,10 +97,11 @@ def _show_week(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
 
 
 def _send(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
+    from evaltide.cli.context import github_token
     from evaltide.cli.show import print_json, text
     from evaltide.pipeline.report import send
 
-    delivery = send(ws, spec, os.environ.get("GITHUB_TOKEN", "").strip())
+    delivery = send(ws, spec, github_token())
     if as_json:
         print_json(asdict(delivery))
     elif delivery.sent or not delivery.failed:

@@ -109,7 +109,8 @@ class Courier:
     def _find_issue(self, post: IssuePost) -> Issue | None:
         if self.receipt.number:
             try:
-                return self._github.issue(self.receipt.number)
+                # One that was moved to another repository answers with its number there; ours still leads to it.
+                return self._github.issue(self.receipt.number).model_copy(update={"number": self.receipt.number})
             except RefusedError as error:
                 if error.status not in (404, 410):
                     raise

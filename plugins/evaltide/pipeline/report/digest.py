@@ -1,7 +1,7 @@
 """A week of nightly runs on one page."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
@@ -9,13 +9,16 @@ from sqlalchemy import func, select
 from evaltide.adapters.store.incidents import IncidentRow
 from evaltide.adapters.store.models import Job, ResultRow, Run, RunKind
 from evaltide.adapters.store.results import find_results
+from evaltide.core.errors import UsageError
 from evaltide.core.incidents import SymptomState
 from evaltide.core.verdicts import FAILURES, Result, Verdict, worst_first
+from evaltide.pipeline.history import histories
 from evaltide.pipeline.report.issue import title_of
 from evaltide.pipeline.report.render import render
 from evaltide.pipeline.workspace import Workspace
 
 WEEK = timedelta(days=7)
+SPREAD_NIGHTS = 30
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Tally:
     change: float | None
     unit: str | None
     noise: float | None
+    suggested_threshold: str | None = None  # for one that is often flaky
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def weekly_digest(ws: Workspace, project: str) -> Digest:
         open=[entry for entry in entries if not entry.closed_at],
         closed=[entry for entry in entries if entry.closed_at],
         improved=sorted(improved, key=lambda tally: -abs(tally.change or 0)),
-        flaky=sorted(flaky, key=lambda tally: -tally.nights),
+        flaky=sorted((_with_spread(ws, project, tally) for tally in flaky), key=lambda tally: -tally.nights),
     )
 
 
@@ -90,6 +94,17 @@ def _entry(row: IncidentRow) -> Entry:
     state = "dismissed" if row.dismissed and incident.failing else next(s.value for s in SymptomState if s in states)
     failures = worst_first(incident.failing or (symptom.result for symptom in incident.symptoms.values()))
     return Entry(title_of(failures), row.issue_url, row.opened_at, row.closed_at, state)
+
+
+def _with_spread(ws: Workspace, project: str, tally: Tally) -> Tally:
+    try:
+        found = histories(ws, project, tally.variant, tally.kpi, SPREAD_NIGHTS) if tally.kpi else []
+    except UsageError:  # it has been renamed since
+        return tally
+    spread = next(filter(None, (history.flaky_spread for history in found)), None)
+    if spread is None or spread.threshold is None:
+        return tally
+    return replace(tally, noise=spread.noise, suggested_threshold=str(spread.threshold))
 
 
 def _tallies(results: list[Result]) -> list[Tally]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evaltide.adapters.github.client import MAX_TITLE
 from evaltide.adapters.github.markdown import MASK, plain, shorten
-from evaltide.adapters.store.models import Run
+from evaltide.adapters.store.models import Run, RunKind
 from evaltide.core.findings import Finding
 from evaltide.core.incidents import Event, EventKind, Symptom, SymptomState
 from evaltide.core.measurements import BUILD_FAILED
@@ -63,6 +63,7 @@ def body_of(case: Case, changes: Changes) -> str:
         finding=finding,
         command=reproduce_command(failures, case.last_good, case.first_bad or case.run.revision),
         bisect=None if finding else _bisect_command(case),
+        accept=_accept_command(case),
         airflow=airflow_link(case.run),
     )
     return hide(page, case.evidence)
@@ -115,6 +116,15 @@ def _bisect_command(case: Case) -> str | None:
     kpi = ["--kpi", worst.kpi] if worst.kpi else []
     ends = ["--good", span.last_good, "--bad", span.first_bad]
     return shlex.join(["evaltide", "bisect", "--task", worst.variant, *kpi, *ends])
+
+
+def _accept_command(case: Case) -> str | None:
+    worst = case.evidence.failures[0]
+    if not (case.is_open and case.run.kind == RunKind.NIGHTLY and worst.kpi and worst.ratio is not None):
+        return None
+    return shlex.join(
+        ["evaltide", "baseline", "accept", "--task", worst.variant, "--kpi", worst.kpi, "--reason", "WHY"]
+    )
 
 
 def _culprit(case: Case, changes: Changes) -> Suspect | None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -14,10 +14,10 @@ from evaltide.adapters.github.client import MAX_BODY
 from evaltide.adapters.github.links import quiet
 from evaltide.core.quantities import format_value
 from evaltide.core.revisions import short
+from evaltide.core.spread import sparkline
 from evaltide.core.verdicts import Result
 
 ROOM = MAX_BODY - 500  # the rest is for the marker
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 class Markdown(str):
@@ -66,12 +66,6 @@ def interval(result: Result) -> str:
         return ""
     low, high = sorted(end if result.better == "lower" else -end for end in result.interval)
     return "" if percent(low) == percent(high) else f"{percent(low)} to {percent(high)}"
-
-
-def sparkline(values: Sequence[float | None]) -> str:
-    known = [value / 2 for value in values if value is not None]  # halved, so that no difference overflows
-    low, span = min(known, default=0), max(known, default=0) - min(known, default=0)
-    return "".join("·" if v is None else _BARS[round((v / 2 - low) / span * 7) if span else 3] for v in values)
 
 
 def count(number: int, noun: str) -> str:
