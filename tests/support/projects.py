@@ -16,6 +16,7 @@ from evaltide.pipeline.report import announce, report
 from evaltide.pipeline.request import Request
 from evaltide.pipeline.summary import summarize
 from evaltide.pipeline.workspace import Workspace
+from tests.support.cli import call
 from tests.support.repos import Repo
 
 # Prints each value of the subject's <task>.json as a KPI. "exit" is the exit code and "say" a line of log.
@@ -82,3 +83,11 @@ class Sandbox:
     def run(self, **request):
         """With no arguments, one night."""
         return self.finish(self.plan(**request))
+
+    def cli(self, *arguments):
+        return call(*arguments, "--project", self.root)
+
+
+def verdicts(summary):
+    """By KPI, or by variant for a result on the whole of it."""
+    return {result.kpi or result.variant: result.verdict for result in summary.results}

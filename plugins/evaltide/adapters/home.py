@@ -15,8 +15,12 @@ class Home:
         return cls(Path(os.environ.get("EVALTIDE_HOME") or project_root / ".evaltide").expanduser().absolute())
 
     @property
+    def database_file(self) -> Path:
+        return self.root / "evaltide.db"
+
+    @property
     def database_url(self) -> str:
-        return os.environ.get("EVALTIDE_DATABASE_URL") or f"sqlite:///{self.root / 'evaltide.db'}"
+        return os.environ.get("EVALTIDE_DATABASE_URL") or f"sqlite:///{self.database_file}"
 
     @property
     def cache(self) -> Path:

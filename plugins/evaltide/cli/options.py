@@ -26,3 +26,5 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on st
 RuntimeOption = Annotated[
     RuntimeChoice | None, typer.Option(help="Where trials run. auto is Docker if an engine answers, else a process.")
 ]
+TaskOption = Annotated[str | None, typer.Option("--task", help="Only this task or variant.")]
+KpiOption = Annotated[str | None, typer.Option("--kpi", help="Only this KPI.")]

@@ -14,7 +14,10 @@ from evaltide.core.quantities import format_value
 from evaltide.core.verdicts import Result, Verdict
 
 if TYPE_CHECKING:
+    from evaltide.core.spread import Spread
     from evaltide.pipeline.summary import Summary
+
+VALUE_COLUMNS = ("Baseline", "Value", "Change", "Verdict")
 
 _STYLES = {Verdict.FLAKY: "yellow", Verdict.NOT_RUN: "dim", Verdict.IMPROVED: "cyan", Verdict.NEW: "blue"}
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -32,6 +35,11 @@ def console(*, stderr: bool = False) -> Console:
 def text(raw: object, style: str = "") -> Text:
     """Users' text, which must not move the cursor or change colours."""
     return Text(_CONTROLS.sub("", str(raw)), style)
+
+
+def say(line: str) -> None:
+    """Progress and remarks go to stderr, which leaves stdout to the result."""
+    console(stderr=True).print(text(line), soft_wrap=True)
 
 
 def verdict_text(verdict: Verdict, detail: str | None = None) -> Text:
@@ -52,19 +60,25 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_results(results: Sequence[Result]) -> None:
-    rows = (
-        (
-            result.variant,
-            result.kpi or "–",
-            format_value(result.baseline, result.unit),
-            format_value(result.value, result.unit),
-            "–" if result.change is None else f"{result.change:+.1%}",
-            verdict_text(result.verdict, ", ".join(filter(None, (result.cause, result.attribution)))),
-        )
-        for result in results
+def noise_text(spread: "Spread", unit: str | None) -> str:
+    if not spread.noise:
+        return "exact"
+    return format_value(spread.noise, unit) if spread.relative_noise is None else f"{spread.relative_noise * 100:.2g}%"
+
+
+def value_cells(result: Result) -> tuple[object, ...]:
+    """For VALUE_COLUMNS."""
+    return (
+        format_value(result.baseline, result.unit),
+        format_value(result.value, result.unit),
+        "–" if result.change is None else f"{result.change:+.1%}",
+        verdict_text(result.verdict, ", ".join(filter(None, (result.cause, result.attribution)))),
     )
-    print_table(("Variant", "KPI", "Baseline", "Value", "Change", "Verdict"), rows, ("Baseline", "Value", "Change"))
+
+
+def print_results(results: Sequence[Result]) -> None:
+    rows = ((result.variant, result.kpi or "–", *value_cells(result)) for result in results)
+    print_table(("Variant", "KPI", *VALUE_COLUMNS), rows, VALUE_COLUMNS[:-1])
     out = console()
     out.print()
     explained: dict[str, list[str]] = {}
@@ -99,6 +113,6 @@ def print_summary(summary: "Summary", *, as_json: bool = False) -> None:
         for note in summary.notes:
             out.print(text(note), soft_wrap=True)
     for error in summary.errors:
-        console(stderr=True).print(text(f"error: {error}"), soft_wrap=True)
+        say(f"error: {error}")
     if not as_json and summary.revision:
         out.print(text(summary.headline, "bold red" if summary.exit_code else "bold green"))

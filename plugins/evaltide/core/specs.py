@@ -195,6 +195,7 @@ class JobSpec(Spec):
     data: dict[Name, DataSpec] = {}
     results: Globs = ()  # globs of result files
     artifacts: Globs = ()
+    ceroot: bool = False  # give it Paddle CE's `kpi` module, and read its *_factor.txt files
     suites: Texts = ("nightly",)
     watch: Texts = ()
     enabled: bool = True
@@ -254,6 +255,19 @@ class BisectSpec(Spec):
     time: Seconds = 4 * 3600.0
 
 
+class PaddleSpec(Spec):
+    """Settings for the Paddle CE tasks, which have no task.yaml. Each means what it does there."""
+
+    image: Line | None = None
+    network: bool | None = None
+    device: Annotated[Device, AnyCase] | None = None
+    gpus: int | None = Field(default=None, ge=0)
+    cpus: int | None = Field(default=None, ge=1)
+    memory: Bytes | None = None
+    timeout: Seconds | None = None
+    env: dict[Variable, Text] | None = None
+
+
 class ProjectSpec(Spec):
     subject: SubjectSpec
     # Keys its history and names its DAGs.
@@ -265,3 +279,4 @@ class ProjectSpec(Spec):
     airflow_url: Address | None = None  # where people reach Airflow's UI, for links
     confirm: ConfirmSpec = Field(default_factory=ConfirmSpec)
     bisect: BisectSpec = Field(default_factory=BisectSpec)
+    paddle: PaddleSpec = Field(default_factory=PaddleSpec)

@@ -120,18 +120,7 @@ def _move_baselines(db: Session, run: Run, one: _Judged, now: datetime) -> None:
     )
     already = set(db.scalars(moved))
     db.add_all(
-        Baseline(
-            series_id=one.series[kpi],
-            kind=level.kind,
-            value=level.value,
-            unit=level.unit,
-            revision=level.revision,
-            trial_id=level.trial_id,
-            after_run=run.id,
-            who="evaltide",
-            reason=level.reason,
-            at=now,
-        )
+        Baseline.of(level, series_id=one.series[kpi], after_run=run.id, who="evaltide", at=now)
         for kpi, level in one.moves.items()
         if one.series[kpi] not in already
     )

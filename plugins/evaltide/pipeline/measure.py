@@ -1,7 +1,7 @@
 """One variant's step: measure it, and take the trials that a suspect needs while it still holds the worker."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from sqlalchemy import select, update
@@ -10,7 +10,7 @@ from evaltide.adapters.runtimes.base import Say, Sink
 from evaltide.adapters.store.history import load_history
 from evaltide.adapters.store.models import Job, JobState, Role, Run
 from evaltide.adapters.store.trials import current_trials, load_evidence
-from evaltide.core.errors import EvaltideError, UnavailableError
+from evaltide.core.errors import EvaltideError, SurroundingsError, UnavailableError
 from evaltide.core.evidence import Wanted
 from evaltide.core.judge import judge
 from evaltide.core.revisions import short
@@ -45,7 +45,8 @@ def measure(
 
     def tell(line: str) -> None:
         say(line)
-        ws.add_progress(run_id, variant, line)
+        with suppress(SurroundingsError):  # a line of progress is not worth a trial
+            ws.add_progress(run_id, variant, line)
 
     if job.state == JobState.MEASURED and not again:
         return _Session(ws, run, job, tell).results()
@@ -91,9 +92,8 @@ def _adopt_key(ws: Workspace, job: Job, bench: Bench) -> None:
 class _Session:
     def __init__(self, ws: Workspace, run: Run, job: Job, say: Say) -> None:
         self._ws, self._run, self._job, self._say = ws, run, job, say
-        self._variant, self._budget = job.planned, run.spec.confirm
-        with ws.store.read() as db:
-            self._past = load_history(db, run, job, self._variant).past
+        self._budget = run.spec.confirm
+        self._recall()
         self._reload()
 
     def results(self) -> list[Result]:
@@ -124,10 +124,19 @@ class _Session:
         evidence = self._evidence
         done = len(evidence.trials if role is Role.SUBJECT else evidence.references.get(revision, ()))
         self._say(f"Confirming: trial {done + 1} at {short(revision)}" if done else f"Measuring {short(revision)}")
+        definition = self._job.definition
         trial = bench.trial(revision, role, job_id=self._job.id, attempt=self._job.attempt, number=self._count)
+        if self._job.definition != definition:  # the trial told which KPIs there are
+            _save(self._ws, self._job, definition=self._job.definition)
+            self._recall()
         if trial.failure:
             self._say(f"It failed at {short(revision)}: {trial.failure.cause}")
         self._reload()
+
+    def _recall(self) -> None:
+        self._variant = self._job.planned
+        with self._ws.store.read() as db:
+            self._past = load_history(db, self._run, self._job, self._variant).past
 
     def _reload(self) -> None:
         with self._ws.store.read() as db:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from evaltide.adapters.config import Project, Task
 from evaltide.core.errors import UsageError
-from evaltide.core.quantities import nearest
+from evaltide.core.naming import hint, split_name
 from evaltide.core.specs import Spec
 from evaltide.core.variants import Variant, variant_name
 
@@ -36,27 +36,27 @@ def select(project: Project, request: Request) -> tuple[list[Variant], list[Task
     if request.tasks:
         named = {variant.name for wanted in request.tasks for variant in find_variants(project, wanted)}
         variants = [variant for variant in variants if variant.name in named]
-        broken = [task for task in broken if task.name in {_split(wanted)[0] for wanted in request.tasks}]
+        broken = [task for task in broken if task.name in {split_name(wanted)[0] for wanted in request.tasks}]
     if suite := request.suite or (None if request.tasks else DEFAULT_SUITE):
         suites = sorted({name for variant in variants for name in variant.spec.suites})
         variants = [variant for variant in variants if suite in variant.spec.suites]
         if not variants and not broken:
             raise UsageError(
-                f"no {'such ' if request.tasks else ''}task is in the suite {suite!r}{_hint(suite, suites)}"
+                f"no {'such ' if request.tasks else ''}task is in the suite {suite!r}{hint(suite, suites)}"
             )
     return variants, broken
 
 
 def find_variants(project: Project, wanted: str) -> list[Variant]:
     """`resnet50`, `resnet50[cards=4]`, or a variant's full name. None for a broken task."""
-    name, cell = _split(wanted)
+    name, cell = split_name(wanted)
     task = next((task for task in project.tasks if task.name == name), None)
     if task is None:
-        raise UsageError(f"there is no task {name!r}{_hint(name, [task.name for task in project.tasks])}")
+        raise UsageError(f"there is no task {name!r}{hint(name, [task.name for task in project.tasks])}")
     found = [variant for variant in task.variants if cell.items() <= variant.cell.items()]
     if not found and not task.errors:
         names = [variant.name for variant in task.variants]
-        raise UsageError(f"there is no variant {wanted!r}{_hint(variant_name(name, cell), names)}")
+        raise UsageError(f"there is no variant {wanted!r}{hint(variant_name(name, cell), names)}")
     return found
 
 
@@ -88,15 +88,3 @@ def _check(project: Project, request: Request) -> None:
         raise UsageError("--ref and --base take a revision, and one of them is empty")
     if not project.tasks:
         raise UsageError(f"{project.root / project.spec.tasks} has no tasks: add a folder with a task.yaml")
-
-
-def _split(wanted: str) -> tuple[str, dict[str, str]]:
-    name, _, rest = wanted.strip().partition("[")
-    pairs = (pair.partition("=") for pair in rest.removesuffix("]").split(",") if pair.strip())
-    return name, {key.strip(): value.strip() for key, _, value in pairs}
-
-
-def _hint(word: str, choices: Sequence[str]) -> str:
-    if close := nearest(word, choices):
-        return f"; did you mean {close!r}?"
-    return f"; there {'are' if len(choices) > 1 else 'is'} {', '.join(choices[:20])}" if choices else ""

@@ -9,11 +9,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
 
 from evaltide.adapters import cache, snapshots
 from evaltide.adapters.data import provide
 from evaltide.adapters.formats import LogScanner, files_within, read_results
 from evaltide.adapters.logs import KeptLog, Masker
+from evaltide.adapters.paddle import task as paddle
+from evaltide.adapters.paddle.factors import read_factors
 from evaltide.adapters.runtimes import open_runtime
 from evaltide.adapters.runtimes.base import Execution, Exit, Input, Runtime, Say, Sink
 from evaltide.adapters.store.models import Job, Role, TrialRow
@@ -21,8 +26,9 @@ from evaltide.adapters.store.trials import add_trial
 from evaltide.adapters.subjects import install
 from evaltide.adapters.subjects.base import Installation
 from evaltide.core.errors import BuildError, SurroundingsError, UnavailableError
+from evaltide.core.machine import Machine
 from evaltide.core.measurements import BUILD_FAILED, PEAK_MEMORY, WALL_TIME, Failure, Reading, Trial
-from evaltide.core.specs import ProjectSpec
+from evaltide.core.specs import KpiSpec, ProjectSpec
 from evaltide.core.triage import triage
 from evaltide.pipeline.packing import IMAGE, TASK, requirements_in
 from evaltide.pipeline.workspace import Workspace
@@ -82,6 +88,7 @@ class Bench:
         self._lease = held.enter_context(runtime.lease(spec.cpus, spec.cards, setting.say))  # last: it blocks others
         self._machine = runtime.describe(self._lease, self._image)
         self._installed: dict[str, Installation] = {}
+        self._declared = False
 
         self.runtime, self.hardware = runtime.name, self._machine.hardware
         self.data_version = ",".join(f"{name}={provided.version}" for name, provided in data.items())
@@ -103,7 +110,7 @@ class Bench:
             started, machine = store.now(), machine.model_copy(update={"packages": dict(installation.packages)})
             with self._scratch() as workspace:
                 outcome = self._execute(revision, installation, workspace)
-        row = TrialRow(
+        columns = dict(
             job_id=job_id,
             attempt=attempt,
             number=number,
@@ -118,13 +125,25 @@ class Bench:
             started_at=started,
             seconds=outcome.seconds,
             exit_code=outcome.exit_code,
-            log=store.blobs.put(outcome.log),
             artifacts=outcome.artifacts,
             **(vars(outcome.failure) if outcome.failure else {}),
         )
-        with store.write() as db:
-            add_trial(db, row, machine, outcome.readings)
-        return Trial(revision, outcome.readings, outcome.failure, row.id)
+        trial_id = store.patiently(partial(self._save, columns, machine, outcome))
+        return Trial(revision, outcome.readings, outcome.failure, trial_id)
+
+    def _save(self, columns: dict[str, Any], machine: Machine, outcome: _Outcome) -> int:
+        """Safe to repeat after a commit whose answer was lost."""
+        log = self._ws.store.blobs.put(outcome.log)
+        with self._ws.store.write() as db:
+            place = (
+                ("job_id", "attempt", "number")
+                if columns["job_id"]
+                else ("variant", "revision", "role", "started_at", "seconds")
+            )
+            if saved := db.scalar(select(TrialRow.id).filter_by(**{name: columns[name] for name in place})):
+                return saved
+            add_trial(db, row := TrialRow(log=log, **columns), machine, outcome.readings)
+        return row.id
 
     def _open_runtime(self) -> Runtime:
         runtime = open_runtime(self._setting.runtime, self._ws.home, self.notes.append)
@@ -177,6 +196,8 @@ class Bench:
         source = installation.checkout if spec.workdir == "subject" else self._files / TASK
         assert source is not None
         shutil.copytree(source, workspace, symlinks=True)
+        if spec.ceroot:
+            paddle.prepare(workspace)
         scanner, kept, masker = LogScanner(spec.kpis), KeptLog(), Masker(self._secrets.values())
 
         def keep(masked: bytes) -> None:
@@ -199,7 +220,17 @@ class Bench:
         if ended.peak_memory is not None:
             own[PEAK_MEMORY] = Reading((ended.peak_memory / 1024**2,), "MiB")
         readings = own | logged | dict(filed.readings)
+        if spec.ceroot:
+            readings |= read_factors(workspace)
+            self._declare(paddle.executed_declarations(workspace, self._files / TASK))
         return _Outcome(log, failure, ended.code, ended.seconds, readings, self._keep_artifacts(workspace))
+
+    def _declare(self, kpis: dict[str, KpiSpec] | None) -> None:
+        """KPIs that only a trial could tell join the job's definition. The first trial decides, which is a base's."""
+        if kpis and not self._declared:
+            self._declared, variant = True, self._job.planned
+            spec = variant.spec.model_copy(update={"kpis": kpis})
+            self._job.definition = variant.model_copy(update={"spec": spec}).model_dump(mode="json")
 
     def _explain(self, log: bytes, ended: Exit, failed_test: Failure | None) -> Failure:
         tail = log[-_TRIAGED_BYTES:].decode(errors="replace")
@@ -239,6 +270,12 @@ class Bench:
             "EVALTIDE_VARIANT": self._job.variant,
             "EVALTIDE_CPUS": str(len(self._lease.cores)),
         }
+        if spec.ceroot:
+            ceroot = paddle.ceroot()
+            env["ceroot"] = seen(ceroot.name)
+            execution = replace(
+                execution, inputs=(*execution.inputs, ceroot), pythonpath=(*execution.pythonpath, env["ceroot"])
+            )
         return replace(execution, env=spec.env | self._secrets | env)
 
     def _keep_artifacts(self, workspace: Path) -> str | None:
@@ -252,4 +289,4 @@ class Bench:
             with tarfile.open(fileobj=file, mode="w", dereference=True) as archive:
                 for path in files:
                     archive.add(path, os.path.relpath(path, workspace.resolve()))
-            return self._ws.store.blobs.put(file)
+            return self._ws.store.patiently(partial(self._ws.store.blobs.put, file))

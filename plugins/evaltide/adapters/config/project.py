@@ -8,9 +8,9 @@ from pathlib import Path
 from evaltide.adapters.config.document import FaultError, Section, line_of, read_document
 from evaltide.adapters.config.model import Problem, Project, Task
 from evaltide.adapters.config.schema import keys_of, merge, suggestion, tidy, validate
-from evaltide.adapters.config.tasks import load_task, problems
+from evaltide.adapters.config.tasks import TASK_FILE, load_task, problems
 from evaltide.core.errors import UsageError
-from evaltide.core.specs import ProjectSpec
+from evaltide.core.specs import PaddleSpec, ProjectSpec
 
 PROJECT_FILE = "evaltide.yaml"
 _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
@@ -53,7 +53,7 @@ def load_project(root: Path) -> Project:
     root = root.absolute()
     spec = load_spec(root)
     try:
-        return Project(root, spec, _load_tasks(root, spec.tasks))
+        return Project(root, spec, _load_tasks(root, spec.tasks, spec.paddle))
     except ValueError as error:
         raise UsageError(f"{root / PROJECT_FILE}: {error}") from None
 
@@ -66,7 +66,7 @@ def review(root: Path) -> Review:
         faults.append(FaultError(line_of(document, ["subject", "git"]), f"subject.git: {git} does not exist"))
     folder, tasks = str(document.get("tasks", "tasks")), tuple[Task, ...]()
     try:
-        if not (tasks := _load_tasks(root, folder)):
+        if not (tasks := _load_tasks(root, folder, spec.paddle if spec else PaddleSpec())):
             raise ValueError(f"{root / folder} holds no task; each is a folder in it, with a task.yaml")
     except ValueError as error:
         if spec:
@@ -106,10 +106,18 @@ def _schedule_fault(schedule: str) -> str | None:
     return None
 
 
-def _load_tasks(root: Path, name: str) -> tuple[Task, ...]:
+def _load_tasks(root: Path, name: str, paddle: PaddleSpec) -> tuple[Task, ...]:
     folder = root / name
     try:
         entries = sorted(entry for entry in folder.iterdir() if entry.name[0] not in "._")
     except OSError as error:
         raise ValueError(f"the folder of tasks, {folder}, cannot be read: {error.strerror}") from None
-    return tuple(load_task(entry, root) for entry in entries if entry.is_dir() or not entry.exists())
+    return tuple(_load_task(entry, root, paddle) for entry in entries if entry.is_dir() or not entry.exists())
+
+
+def _load_task(folder: Path, root: Path, paddle: PaddleSpec) -> Task:
+    if not os.path.exists(folder / TASK_FILE) and os.path.exists(folder / "run.xsh"):  # noqa: PTH110 - never raises
+        from evaltide.adapters.config.paddle import load_paddle_task
+
+        return load_paddle_task(folder, root, paddle)
+    return load_task(folder, root)

@@ -2,11 +2,12 @@
 
 import re
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
@@ -18,6 +19,9 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 VERSION_TABLE = "evaltide_version"
 _WRITER_LOCK = 0x6576616C  # "eval"
 _BUSY_SECONDS = 120
+_PATIENCE_SECONDS = 300
+
+T = TypeVar("T")
 
 
 def known_versions() -> list[str]:
@@ -63,6 +67,17 @@ class Store:
             else:
                 db.execute(text("BEGIN IMMEDIATE"))
             yield db
+
+    def patiently(self, work: Callable[[], T]) -> T:
+        """For saving what took hours to measure: waits for a database server that is out of reach."""
+        give_up = time.monotonic() + (_PATIENCE_SECONDS if self.shared else 0)
+        while True:
+            try:
+                return work()
+            except SurroundingsError:
+                if time.monotonic() >= give_up:
+                    raise
+                time.sleep(3)
 
     def close(self) -> None:
         self.engine.dispose()

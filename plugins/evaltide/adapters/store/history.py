@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
@@ -103,7 +103,7 @@ def _borrow(db: Session, run: Run, others: list[int], revisions: dict[int, str],
     return replace(own, known_good=other.last_good, standing=own.standing or other.standing)
 
 
-def baselines_before(db: Session, series_ids: Sequence[int], run_id: int | None = None) -> dict[int, Any]:
+def baselines_before(db: Session, series_ids: Sequence[int] | Select[int], run_id: int | None = None) -> dict[int, Any]:
     """The baseline in force for each series: now, or for a run. A run does not see the moves that it made itself."""
     latest = select(func.max(Baseline.id)).where(Baseline.series_id.in_(series_ids), Baseline.undone_at.is_(None))
     if run_id is not None:
@@ -125,7 +125,18 @@ def _load_series(db: Session, run: Run, series_ids: list[int], revisions: dict[i
     for row in db.connection().execute(query).all():
         if row[1] in revisions and row[2] != "not_run":
             nights[row[0]].append(row)
+    for series_id, run_id in _under_undone_levels(db, series_ids):
+        nights[series_id] = [night for night in nights[series_id] if night.run_id != run_id]
     return {key: _kpi_past(db, nights[key], baselines.get(key), revisions) for key in series_ids}
+
+
+def _under_undone_levels(db: Session, series_ids: list[int]) -> Sequence[Any]:
+    """(series, run) of nights that passed only because of a level that has since been taken back."""
+    return db.execute(
+        select(Baseline.series_id, Run.id)
+        .join(Run, (Run.id > Baseline.after_run) & (Run.created_at <= Baseline.undone_at))
+        .where(Baseline.series_id.in_(series_ids), Baseline.undone_at.is_not(None), Baseline.kind.in_(BY_A_PERSON))
+    ).all()
 
 
 def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int, str]) -> KpiPast:

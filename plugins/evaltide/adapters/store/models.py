@@ -1,5 +1,6 @@
 """The rows of runs, trials, verdicts and baselines. A change here needs a migration."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -22,6 +23,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from evaltide.core.machine import Machine
 from evaltide.core.measurements import Failure
+from evaltide.core.past import Level
 from evaltide.core.specs import ProjectSpec
 from evaltide.core.variants import Variant
 
@@ -151,6 +153,7 @@ class Role(StrEnum):
     SUBJECT = "subject"  # the run's own revision
     REFERENCE = "reference"  # the base, or a last good revision
     BISECT = "bisect"
+    VET = "vet"
 
 
 class MachineRow(Base):
@@ -224,6 +227,12 @@ class Series(Base):
     runtime: Mapped[str]
     hardware: Mapped[str]  # empty unless the KPI is a timing
 
+    @property
+    def key(self) -> dict[str, str]:
+        return {
+            name: getattr(self, name) for name in ("variant", "kpi", "branch", "runtime", "hardware", "data_version")
+        }
+
 
 class ResultRow(Base):
     """core.verdicts.Result, stored."""
@@ -278,6 +287,10 @@ class Baseline(Base):
     undone_at: Mapped[datetime | None]
 
     series: Mapped[Series] = relationship()
+
+    @classmethod
+    def of(cls, level: Level, **columns: Any) -> "Baseline":
+        return cls(**asdict(level), **columns)
 
 
 class Progress(Base):

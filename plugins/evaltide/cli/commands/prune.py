@@ -60,6 +60,7 @@ def _prune(home: "Home", logs: float, caches: float, dry_run: bool) -> Iterator[
     from evaltide.adapters.cache import prune_cache
     from evaltide.airflow.retention import prune_logs, prune_records
     from evaltide.airflow.site import Site
+    from evaltide.pipeline.retention import prune_store
     from evaltide.pipeline.workspace import Workspace
 
     site = Site(None, home)
@@ -69,6 +70,7 @@ def _prune(home: "Home", logs: float, caches: float, dry_run: bool) -> Iterator[
     yield from _prune_engine(caches, dry_run)
     ws = Workspace.open(home)
     yield from prune_records(site, ws.store, logs, dry_run=dry_run)
+    yield from prune_store(ws.store, logs, caches, dry_run=dry_run)
 
 
 def _prune_scratch(home: "Home", older_than: float, dry_run: bool) -> Iterator[str]:

@@ -20,6 +20,10 @@ def run(
     ] = False,
     suite: Annotated[str | None, typer.Option(help="Only this suite. By default nightly.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this task or variant. May be repeated.")] = None,
+    changed: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Only tasks whose own files changed since this commit of the project."),
+    ] = None,
     all_tasks: Annotated[bool, typer.Option("--all", help="Also the tasks that watch no changed path.")] = False,
     runtime: RuntimeOption = None,
     no_post: Annotated[bool, typer.Option("--no-post", help="Write to the outbox, not to GitHub.")] = False,
@@ -29,13 +33,22 @@ def run(
 ) -> None:
     """Evaluate once. Without --ref or --pr it is tonight's run, which enters the history."""
     from evaltide.adapters.config import find_root, load_project
+    from evaltide.adapters.config.changes import changed_tasks
     from evaltide.airflow.evaluate import evaluate
-    from evaltide.cli.show import console, print_summary, text
+    from evaltide.cli.show import print_json, print_summary, say
+    from evaltide.core.naming import split_name
+    from evaltide.core.verdicts import results_json
     from evaltide.pipeline.request import Request
 
-    def say(line: str) -> None:
-        console(stderr=True).print(text(line), soft_wrap=True)
-
+    loaded = load_project(find_root(project))
+    if changed:
+        names = changed_tasks(loaded, changed)
+        task = [wanted for wanted in task if split_name(wanted)[0] in names] if task else names
+        if not task:
+            say(f"No task's files changed since {changed}, so nothing was measured.")
+            if as_json:
+                print_json(results_json([], 0))
+            return
     request = Request(
         ref=ref,
         base=base,
@@ -49,7 +62,7 @@ def run(
     )
     interrupt_once()
     try:
-        summary = evaluate(load_project(find_root(project)), request, say)
+        summary = evaluate(loaded, request, say)
     except Interrupted as interrupt:
         say("Interrupted.")
         raise typer.Exit(interrupt.exit_code) from None

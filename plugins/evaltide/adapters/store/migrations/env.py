@@ -4,7 +4,5 @@ from alembic import context
 
 from evaltide.adapters.store.database import VERSION_TABLE
 
-context.configure(
-    connection=context.config.attributes["connection"], version_table=VERSION_TABLE, render_as_batch=True
-)
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE, render_as_batch=True)
 context.run_migrations()

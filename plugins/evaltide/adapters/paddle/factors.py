@@ -1,0 +1,93 @@
+"""`<name>_factor.txt`: one JSON record a line, each a number or a list of them."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evaltide.adapters.text import decode, read_bytes
+from evaltide.core.measurements import Reading, Unusable
+from evaltide.core.verdicts import Verdict
+
+SUFFIX, LATEST = "_factor.txt", "latest_kpis"
+MAX_BYTES = 64 * 2**20
+_MAX_NESTING = 32
+
+
+def factor_file(folder: Path, kpi: str) -> Path:
+    return folder / f"{kpi}{SUFFIX}"
+
+
+def parse_records(text: str) -> list[list[float]]:
+    """Raises ValueError, naming the line."""
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                records.append(list(_numbers(json.loads(line, parse_int=float), 0)))
+            except (ValueError, RecursionError):
+                raise ValueError(f"line {number} is not a number or a list of them: {line.strip()[:60]!r}") from None
+    return records
+
+
+def _numbers(record: Any, depth: int) -> Iterator[float]:
+    if isinstance(record, list) and depth < _MAX_NESTING:
+        for item in record:
+            yield from _numbers(item, depth + 1)
+    elif isinstance(record, float):
+        yield record
+    else:
+        raise ValueError
+
+
+def _records(file: Path) -> list[list[float]]:
+    if not file.resolve().is_relative_to(
+        file.parent.resolve().parent if file.parent.name == LATEST else file.parent.resolve()
+    ):
+        raise ValueError("is a link that leads outside its task")
+    return parse_records(decode(read_bytes(file, MAX_BYTES)))
+
+
+def _mean(values: list[float]) -> float:
+    """NumPy's, whose order of summation gives the original's ratios to the last digit."""
+    if len(values) == 1:
+        return values[0]
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        return float(np.mean(values))
+
+
+def factor_value(file: Path, skip_head: int) -> float | Unusable:
+    """The mean of the records after the first `skip_head`."""
+    name = f"{LATEST}/{file.name}" if file.parent.name == LATEST else file.name
+    if not file.exists():
+        return Unusable(Verdict.MISSING, f"there is no {name}")
+    try:
+        records = _records(file)
+    except ValueError as error:
+        return Unusable(Verdict.INVALID, f"{name}: {error}")
+    values = [value for record in records[skip_head:] for value in record]
+    if not values:
+        return Unusable(Verdict.MISSING, f"{name} has no value{f' after the first {skip_head}' if skip_head else ''}")
+    mean = _mean(values)
+    return mean if math.isfinite(mean) else Unusable(Verdict.INVALID, f"{name} comes to {mean}")
+
+
+def read_factors(folder: Path) -> dict[str, Reading]:
+    """One value for each record, so that `skip` counts what `skip_head` does."""
+    readings = {}
+    for file in sorted(folder.glob(f"*{SUFFIX}")):
+        try:
+            reading = Reading(tuple(_mean(record) for record in _records(file) if record))
+        except ValueError as error:
+            reading = Reading((), problem=f"{file.name}: {error}")
+        readings[file.name.removesuffix(SUFFIX)] = reading
+    return readings
+
+
+def write_baseline(folder: Path, kpi: str, value: float, skip_head: int) -> None:
+    """The original skips the head of a baseline too, so the value is repeated past it."""
+    (folder / LATEST).mkdir(parents=True, exist_ok=True)
+    factor_file(folder / LATEST, kpi).write_text(f"{json.dumps([value])}\n" * (skip_head + 1))

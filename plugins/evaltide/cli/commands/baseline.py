@@ -1,0 +1,149 @@
+"""`evaltide baseline`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evaltide.cli.options import JsonOption, KpiOption, ProjectOption, TaskOption
+
+if TYPE_CHECKING:
+    from evaltide.adapters.store.models import Baseline
+    from evaltide.pipeline.baselines import Moved
+
+app = typer.Typer(name="baseline", help="Show, accept, undo, export and import baselines.", no_args_is_help=True)
+
+ReasonOption = Annotated[str, typer.Option(help="Why; it is recorded, and told to the issue.")]
+
+
+class Format(StrEnum):
+    YAML = "yaml"
+    PADDLE = "paddle"
+
+
+@app.command()
+def show(
+    task: TaskOption = None,
+    kpi: KpiOption = None,
+    all_moves: Annotated[bool, typer.Option("--all", help="Every move, not only those in force.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> None:
+    """List baselines, with who set each, when and why."""
+    from evaltide.cli.context import open_project
+    from evaltide.cli.show import print_json
+    from evaltide.pipeline.baselines import moves_of
+
+    ws, spec = open_project(project)
+    moves = moves_of(ws, spec.name, task, kpi, all_moves=all_moves)
+    if as_json:
+        print_json({"baselines": [_as_json(move) for move in moves]})
+    elif moves:
+        _print_moves(moves)
+    else:
+        print("There are no baselines yet. The first `evaltide run` without --ref or --pr sets them.")
+
+
+@app.command()
+def accept(reason: ReasonOption, task: TaskOption = None, kpi: KpiOption = None, project: ProjectOption = None) -> None:
+    """Make the latest night's value the baseline: of the named KPI, or else of all that regressed."""
+    from evaltide.cli.context import github_token, open_project, user
+    from evaltide.pipeline import baselines
+
+    ws, spec = open_project(project)
+    _print_moved(baselines.accept(ws, spec.name, task, kpi, who=user(), reason=reason, token=github_token()))
+
+
+@app.command()
+def undo(
+    move: Annotated[int, typer.Argument(help="Its number, as `baseline show` lists it.")],
+    reason: ReasonOption,
+    project: ProjectOption = None,
+) -> None:
+    """Take a move back, so that the baseline before it holds again."""
+    from evaltide.cli.context import open_project, user
+    from evaltide.pipeline import baselines
+
+    ws, spec = open_project(project)
+    _print_moves([baselines.undo(ws, spec.name, move, who=user(), reason=reason)])
+
+
+@app.command()
+def export(
+    target: Annotated[
+        Path | None, typer.Argument(help="By default stdout; for the paddle format, the folder of tasks.")
+    ] = None,
+    file_format: Annotated[Format, typer.Option("--format", help="paddle writes each latest_kpis/.")] = Format.YAML,
+    project: ProjectOption = None,
+) -> None:
+    """Write the baselines in force as a file to keep in git."""
+    from evaltide.adapters.baseline_file import write_baselines
+    from evaltide.adapters.config import find_root, load_project
+    from evaltide.cli.context import open_project
+    from evaltide.cli.show import say
+    from evaltide.pipeline.baselines import export_baselines
+    from evaltide.pipeline.paddle import export_latest_kpis
+
+    ws, spec = open_project(project)
+    if file_format is Format.PADDLE:
+        say(f"Wrote {export_latest_kpis(ws, load_project(find_root(project)), target)} files")
+        return
+    entries = export_baselines(ws, spec.name)
+    if target is None:
+        print(write_baselines(entries), end="")
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(write_baselines(entries), encoding="utf-8")
+        say(f"Wrote {len(entries)} baselines to {target}")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="As `baseline export` writes it.")],
+    reason: Annotated[str | None, typer.Option(help="By default, the file's name.")] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Adopt the baselines in a file, where they differ from those in force."""
+    from evaltide.adapters.baseline_file import read_baselines
+    from evaltide.cli.context import github_token, open_project, user
+    from evaltide.pipeline.baselines import import_baselines
+
+    entries, (ws, spec) = read_baselines(file), open_project(project)
+    why = reason or f"imported from {file.name}"
+    _print_moved(import_baselines(ws, spec.name, entries, who=user(), reason=why, token=github_token()))
+
+
+def _print_moved(moved: "Moved") -> None:
+    from evaltide.cli.show import say
+
+    if moved.moves:
+        _print_moves(moved.moves)
+    for note in moved.notes if moved.moves else ["No baseline differs from the one in force."]:
+        say(note)
+
+
+def _print_moves(moves: "list[Baseline]") -> None:
+    from evaltide.adapters.store.series import key_text
+    from evaltide.cli.show import print_table
+    from evaltide.core.quantities import format_value
+
+    rows = (
+        (
+            move.id,
+            move.series.variant,
+            move.series.kpi,
+            format_value(move.value, move.unit),
+            f"{move.kind} {move.at:%F} by {move.who}",
+            move.reason + (f"; undone by {move.undone_by}: {move.undone_reason}" if move.undone_at else ""),
+            key_text(move.series),
+        )
+        for move in moves
+    )
+    print_table(("Move", "Variant", "KPI", "Baseline", "Set", "Why", "Key"), rows, ("Move", "Baseline"))
+
+
+def _as_json(move: "Baseline") -> dict[str, object]:
+    own = ("value", "unit", "revision", "kind", "who", "reason", "undone_by", "undone_reason")
+    times = {"at": move.at.isoformat(), "undone_at": move.undone_at and move.undone_at.isoformat()}
+    return {"move": move.id} | move.series.key | {name: getattr(move, name) for name in own} | times

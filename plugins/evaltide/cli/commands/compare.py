@@ -1,0 +1,65 @@
+"""`evaltide compare`."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evaltide.cli.options import JsonOption
+
+if TYPE_CHECKING:
+    from evaltide.core.past import Level
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    PADDLE = "paddle"
+
+
+@app.command()
+def compare(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="One task, or a folder of tasks.")],
+    report_format: Annotated[
+        Format | None, typer.Option("--format", help="Read Paddle CE tasks, and print the lines that it printed.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge KPI files that already exist."""
+    from evaltide.cli.show import print_json, print_results, say, text
+    from evaltide.core.verdicts import results_json, worst_first
+    from evaltide.pipeline.existing import compare_folder
+
+    tasks = compare_folder(folder, partial(_stored_baselines, folder), paddle_only=report_format is Format.PADDLE)
+    results = [result for task in tasks for result in task.results]
+    errors = [task.error for task in tasks if task.error]
+    code = 1 if any(not (task.passed or task.error) for task in tasks) else 2 if errors else 0
+    remarks = [f"error: {error}" for error in errors]
+    if as_json:
+        print_json(results_json(results, code) | {"errors": errors})
+    elif report_format:
+        for task in tasks:
+            print(text("\n".join([f"task: {task.task}", f"passed:  {task.passed}", *task.lines])).plain)
+        remarks += [f"{r.variant}: {r.note}" for r in results if r.verdict.fails and None in (r.value, r.baseline)]
+    elif results:
+        print_results(worst_first(results))
+    for remark in remarks:
+        say(remark)
+    raise typer.Exit(code)
+
+
+def _stored_baselines(folder: Path, variant: str) -> "dict[str, Level]":
+    """Those that moved last, in the project that the folder belongs to, if any."""
+    from evaltide.adapters.config import PROJECT_FILE
+    from evaltide.cli.context import open_project
+    from evaltide.core.past import Level, MoveKind
+    from evaltide.pipeline.baselines import moves_of
+
+    root = next((above for above in folder.resolve().parents if (above / PROJECT_FILE).is_file()), None)
+    if root is None:
+        return {}
+    ws, spec = open_project(root)
+    moves = sorted((move for move in moves_of(ws, spec.name) if move.series.variant == variant), key=lambda m: m.id)
+    return {move.series.kpi: Level(MoveKind(move.kind), move.value, move.unit) for move in moves}

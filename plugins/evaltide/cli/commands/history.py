@@ -1,0 +1,121 @@
+"""`evaltide history`."""
+
+import csv
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from evaltide.cli.options import JsonOption, KpiOption, ProjectOption, TaskOption
+from evaltide.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from evaltide.pipeline.history import History, Night
+
+app = typer.Typer()
+
+_OF_RESULT = ("verdict", "value", "baseline", "ratio", "unit", "attribution", "trials")
+_COLUMNS = ("variant", "kpi", "run", "at", "revision", *_OF_RESULT, "branch", "runtime", "hardware", "data_version")
+
+
+@app.command()
+def history(
+    task: TaskOption = None,
+    kpi: KpiOption = None,
+    nights: Annotated[
+        int | None, typer.Option(min=1, max=10**6, help="How many of the latest. By default 30, and all in exports.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one row for each night.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> None:
+    """Show each KPI's nights, and the KPIs that are often flaky."""
+    from evaltide.cli.context import open_project
+    from evaltide.cli.show import print_json
+    from evaltide.pipeline.history import histories
+
+    if as_csv and as_json:
+        raise UsageError("choose --csv or --json")
+    ws, spec = open_project(project)
+    found = histories(ws, spec.name, task, kpi, nights or (10**6 if as_csv or as_json else 30))
+    if as_json:
+        print_json({"series": [_series_json(one) for one in found]})
+    elif as_csv:
+        writer = csv.DictWriter(sys.stdout, _COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        rows = (one.series.key | _night_json(night) for one in found for night in one.nights)
+        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    elif not found:
+        print("There is no history yet. Each `evaltide run` without --ref or --pr adds a night.")
+    else:
+        _print_trends(found)
+        if len(found) == 1:
+            _print_nights(found[0])
+        _print_flaky(found)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _night_json(night: "Night") -> dict[str, Any]:
+    when = {"run": night.run, "at": night.at.isoformat(timespec="seconds"), "revision": night.revision}
+    return when | {name: getattr(night.result, name) for name in _OF_RESULT}
+
+
+def _series_json(one: "History") -> dict[str, Any]:
+    spread = one.flaky_spread
+    flaky = spread and {"noise": spread.noise, "suggested_threshold": spread.threshold and str(spread.threshold)}
+    return one.series.key | {"often_flaky": flaky, "nights": [_night_json(night) for night in one.nights]}
+
+
+def _print_trends(found: "list[History]") -> None:
+    from evaltide.adapters.store.series import key_text
+    from evaltide.cli.show import print_table, verdict_text
+    from evaltide.core.quantities import format_value
+    from evaltide.core.spread import sparkline
+
+    keys = Counter((one.series.variant, one.series.kpi) for one in found)
+    rows = (
+        (
+            one.series.variant + (f"\n{key_text(one.series)}" * (keys[one.series.variant, one.series.kpi] > 1)),
+            one.series.kpi,
+            sparkline(one.values),
+            format_value(one.latest.baseline, one.latest.unit),
+            format_value(one.latest.value, one.latest.unit),
+            verdict_text(one.latest.verdict),
+        )
+        for one in found
+    )
+    print_table(("Variant", "KPI", "Nights", "Baseline", "Latest", "Verdict"), rows, ("Baseline", "Latest"))
+
+
+def _print_nights(one: "History") -> None:
+    from evaltide.cli.show import VALUE_COLUMNS, print_table, value_cells
+    from evaltide.core.revisions import short
+
+    print()
+    rows = ((night.run, f"{night.at:%F %R}", short(night.revision), *value_cells(night.result)) for night in one.nights)
+    print_table(("Run", "UTC", "Revision", *VALUE_COLUMNS), rows, ("Run", *VALUE_COLUMNS[:-1]))
+
+
+def _print_flaky(found: "list[History]") -> None:
+    from evaltide.cli.show import noise_text, print_table
+
+    rows = [
+        (
+            one.series.variant,
+            one.series.kpi,
+            f"{one.flaky_nights} of {len(one.nights)}",
+            noise_text(spread, one.latest.unit),
+            one.latest.limit or "–",
+            spread.threshold or "–",
+        )
+        for one in found
+        if (spread := one.flaky_spread)
+    ]
+    if rows:
+        print("\nOften flaky:")
+        print_table(("Variant", "KPI", "Flaky nights", "Noise", "Limit", "Suggested threshold"), rows)

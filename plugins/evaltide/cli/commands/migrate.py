@@ -1,0 +1,49 @@
+"""`evaltide migrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evaltide.cli.options import ProjectOption
+from evaltide.core.errors import UsageError
+
+app = typer.Typer()
+
+
+@app.command()
+def migrate(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="One task or a folder of tasks. By default the project's.")
+    ] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Write the task.yaml that means the same as each Paddle CE task. One that exists is left alone."""
+    from evaltide.adapters.config import PROJECT_FILE, find_root, load_spec
+    from evaltide.adapters.config.paddle import task_yaml
+    from evaltide.adapters.config.tasks import TASK_FILE
+    from evaltide.adapters.paddle.task import is_paddle_task
+    from evaltide.core.specs import PaddleSpec
+
+    if folder is None:
+        root = find_root(project)
+        folder = root / load_spec(root).tasks
+    above = (folder.resolve(), *folder.resolve().parents)
+    home = find_root(project) if project else next((one for one in above if (one / PROJECT_FILE).is_file()), None)
+    settings = load_spec(home).paddle if home else PaddleSpec()
+    candidates = [folder] if is_paddle_task(folder) or not folder.is_dir() else sorted(folder.iterdir())
+    tasks, errors = list(filter(is_paddle_task, candidates)), []
+    if not tasks:
+        raise UsageError(f"{folder} holds no Paddle CE task: a run.xsh beside continuous_evaluation.py or _ce.py")
+    for task in tasks:
+        file = task / TASK_FILE
+        try:
+            if file.exists():
+                print(f"Left {file} as it is")
+            else:
+                file.write_text(task_yaml(task, settings), encoding="utf-8")
+                print(f"Wrote {file}")
+        except UsageError as error:
+            errors.append(str(error))
+    if errors:
+        raise UsageError("\n".join(errors))

@@ -1,0 +1,73 @@
+"""`evaltide vet`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evaltide.cli.interrupts import Interrupted, interrupt_once
+from evaltide.cli.options import JsonOption, ProjectOption, RuntimeOption
+
+if TYPE_CHECKING:
+    from evaltide.pipeline.vet import Vetted
+
+app = typer.Typer()
+
+
+@app.command()
+def vet(
+    task: Annotated[str, typer.Argument(help="A task or a variant.")],
+    trials: Annotated[int, typer.Option(min=2, max=1000, help="Of each variant.")] = 5,
+    ref: Annotated[str | None, typer.Option(help="The revision. By default the branch's head.")] = None,
+    runtime: RuntimeOption = None,
+    as_json: JsonOption = False,
+    project: ProjectOption = None,
+) -> None:
+    """Run a new task several times, and propose thresholds from its spread."""
+    from evaltide.adapters.config import find_root, load_project
+    from evaltide.cli.context import github_token, open_project
+    from evaltide.cli.show import print_json, say
+    from evaltide.pipeline.trial import Setting
+    from evaltide.pipeline.vet import vet
+
+    ws, spec = open_project(project)
+    setting = Setting(spec, runtime or spec.runtime, say, token=github_token())
+    interrupt_once()
+    try:
+        found = vet(ws, load_project(find_root(project)), task, ref, trials, setting)
+    except Interrupted as interrupt:
+        raise typer.Exit(interrupt.exit_code) from None
+    code = 1 if any(one.problem for one in found) else 2 if all(one.not_run for one in found) else 0
+    if as_json:
+        print_json({"passed": code == 0, "kpis": [_as_json(one) for one in found]})
+    else:
+        _print(found)
+    raise typer.Exit(code)
+
+
+def _as_json(one: "Vetted") -> dict[str, object]:
+    proposed = one.spread and one.spread.threshold
+    plain = {name: getattr(one, name) for name in ("variant", "kpi", "unit", "values", "problem", "not_run")}
+    return plain | {"noise": one.spread and one.spread.noise, "threshold": proposed and str(proposed)}
+
+
+def _print(found: "list[Vetted]") -> None:
+    from evaltide.cli.show import console, noise_text, print_table, text
+    from evaltide.core.quantities import format_value
+
+    rows = [
+        (
+            one.variant,
+            one.kpi,
+            format_value(one.spread.median, one.unit),
+            noise_text(one.spread, one.unit),
+            one.declared or "–",
+            one.spread.threshold or "none needed",
+        )
+        for one in found
+        if one.spread
+    ]
+    if rows:
+        print_table(("Variant", "KPI", "Median", "Noise", "Threshold", "Proposed"), rows, ("Median", "Noise"))
+    for one in found:
+        if remark := one.problem or (one.not_run and f"not run: {one.not_run}"):
+            console().print(text(f"{' '.join(filter(None, (one.variant, one.kpi)))}: {remark}"), soft_wrap=True)

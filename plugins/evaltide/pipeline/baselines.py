@@ -1,0 +1,167 @@
+"""The moves of a baseline that a person makes: accepting a level, importing one, and undoing a move."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload
+
+from evaltide.adapters.baseline_file import Entry
+from evaltide.adapters.store.history import baselines_before
+from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
+from evaltide.adapters.store.series import find_series
+from evaltide.core.errors import UsageError
+from evaltide.core.past import Level, MoveKind
+from evaltide.core.verdicts import Verdict
+from evaltide.pipeline.incidents import baseline_accepted
+from evaltide.pipeline.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Moved:
+    moves: list[Baseline]
+    notes: list[str]  # where the news went
+
+
+def moves_of(
+    ws: Workspace, project: str, task: str | None = None, kpi: str | None = None, *, all_moves: bool = False
+) -> list[Baseline]:
+    """The baselines in force, or every move that there has been, by variant and KPI."""
+    with ws.store.read() as db:
+        wanted = {series.id for series in find_series(db, project, task, kpi)}
+        query = select(Baseline).join(Series).filter_by(project=project).options(joinedload(Baseline.series))
+        rows = db.scalars(query.order_by(Series.variant, Series.kpi, Series.id, Baseline.id))
+        moves = [move for move in rows if move.series_id in wanted]
+    return moves if all_moves else list({move.series_id: move for move in moves if not move.undone_at}.values())
+
+
+def accept(
+    ws: Workspace,
+    project: str,
+    variant: str | None,
+    kpi: str | None,
+    *,
+    who: str,
+    reason: str,
+    token: str | None = None,
+    series_id: int | None = None,
+) -> Moved:
+    """Make the latest night's value the baseline: of the named KPI, or else of every one that is failing."""
+    reason = _required(reason)
+    with ws.store.write() as db:
+        found = [one for one in find_series(db, project, variant, kpi) if series_id in (None, one.id)]
+        moves, refusals = [], []
+        for series, night in _latest_nights(db, found):
+            if kpi is None and not Verdict(night.verdict).fails:
+                continue
+            if refusal := _refusal(db, series, night):
+                refusals.append(f"{series.variant} {series.kpi}: {refusal}")
+                continue
+            assert night.value is not None
+            revision = db.get_one(Run, night.run_id).revision
+            level = Level(MoveKind.ACCEPTED, night.value, night.unit, revision, night.trial_id, reason)
+            moves.append(_move(ws, db, series, level, who))
+        if not moves:
+            raise UsageError("\n".join(refusals) or "there is nothing to accept: no KPI here has regressed")
+    return Moved(moves, refusals + _tell(ws, project, token))
+
+
+def import_baselines(
+    ws: Workspace, project: str, entries: Iterable[Entry], *, who: str, reason: str, token: str | None = None
+) -> Moved:
+    """All or nothing. An entry that equals the baseline in force moves nothing."""
+    reason, moves = _required(reason), []
+    with ws.store.write() as db:
+        known = {_key(series): series for series in find_series(db, project)}
+        in_force = baselines_before(db, select(Series.id).filter_by(project=project))
+        for entry in entries:
+            series = known.get(_key(entry)) or Series(project=project, **dict(zip(_KEY, _key(entry), strict=True)))
+            old = in_force.get(series.id)
+            if old is None or (old.value, old.unit) != (entry.value, entry.unit):
+                # An edited value was not measured at the revision that the file still names.
+                revision = None if old and old.revision == entry.revision else entry.revision
+                level = Level(MoveKind.IMPORTED, entry.value, entry.unit, revision, reason=reason)
+                moves.append(_move(ws, db, series, level, who))
+    return Moved(moves, _tell(ws, project, token) if moves else [])
+
+
+def export_baselines(ws: Workspace, project: str) -> list[Entry]:
+    return [Entry(*_key(move.series), move.value, move.unit, move.revision) for move in moves_of(ws, project)]
+
+
+def undo(ws: Workspace, project: str, move_id: int, *, who: str, reason: str) -> Baseline:
+    """The baseline before it holds again. A regression that it had accepted fails again from the next night."""
+    reason = _required(reason)
+    with ws.store.write() as db:
+        move = db.get(Baseline, move_id) if 0 < move_id < 2**31 else None
+        if move is None or move.series.project != project:
+            raise UsageError(f"there is no move {move_id}; `evaltide baseline show --all` lists them")
+        if move.undone_at:
+            raise UsageError(f"move {move_id} has already been undone, by {move.undone_by}")
+        if (latest := baselines_before(db, [move.series_id])[move.series_id].id) != move.id:
+            raise UsageError(f"move {latest} came after it: undo that first")
+        move.undone_by, move.undone_reason, move.undone_at = who, reason, ws.store.now()
+    return move
+
+
+_KEY = ("branch", "variant", "kpi", "data_version", "runtime", "hardware")
+
+
+def _key(of: Series | Entry) -> tuple[str, str, str, str, str, str]:
+    return of.branch, of.variant, of.kpi, of.data_version, of.runtime, of.hardware
+
+
+def _required(reason: str) -> str:
+    if not reason.strip():
+        raise UsageError("moving a baseline needs a reason")
+    return reason.strip()
+
+
+def _latest_nights(db: Session, found: list[Series]) -> list[tuple[Series, ResultRow]]:
+    """Each KPI's latest result, under whichever key it was measured last."""
+    latest: dict[tuple[str, str, str], tuple[Series, ResultRow]] = {}
+    for series in found:
+        night = db.scalar(select(ResultRow).filter_by(series_id=series.id).order_by(ResultRow.run_id.desc()).limit(1))
+        name = (series.branch, series.variant, series.kpi)
+        if night and (name not in latest or latest[name][1].run_id < night.run_id):
+            latest[name] = series, night
+    return list(latest.values())
+
+
+def _refusal(db: Session, series: Series, night: ResultRow) -> str | None:
+    spec = db.get_one(Job, night.job_id).planned.spec.kpis.get(night.kpi or "")
+    if night.value is None:
+        return f"its latest night is {night.verdict}, with no value to accept"
+    if spec is None:
+        return "it must match another variant, and has no baseline; change its tolerance in task.yaml"
+    if (spec.min is not None and night.value < spec.min) or (spec.max is not None and night.value > spec.max):
+        return f"it is outside its limit ({night.limit}), which no baseline lifts; change that in task.yaml"
+    old = baselines_before(db, [series.id]).get(series.id)
+    if old and old.after_run >= night.run_id and (old.value, old.unit) == (night.value, night.unit):
+        return "its latest value already is the baseline"
+    return None
+
+
+def _move(ws: Workspace, db: Session, series: Series, level: Level, who: str) -> Baseline:
+    now = ws.store.now()
+    compared = select(func.max(Run.id)).where(
+        Run.project == series.project, Run.kind == RunKind.NIGHTLY, Run.compared_at.is_not(None)
+    )
+    move = Baseline.of(level, series=series, after_run=db.scalar(compared) or 0, who=who, at=now)
+    db.add(move)
+    baseline_accepted(db, series.project, series.branch, series.variant, series.kpi, who, level.reason, now)
+    return move
+
+
+def _tell(ws: Workspace, project: str, token: str | None) -> list[str]:
+    """The move is saved either way; what cannot be posted now waits in the outbox."""
+    from evaltide.pipeline.report import send
+
+    with ws.store.read() as db:
+        run = db.scalar(select(Run).filter_by(project=project, kind=RunKind.NIGHTLY).order_by(Run.id.desc()).limit(1))
+    if run is None or run.spec.github is None:
+        return []
+    if not (token and run.post):
+        return ["GitHub was not told; the next nightly or `evaltide report --send` does that."]
+    delivery = send(ws, run.spec, token)
+    return [*delivery.sent.values(), *(f"GitHub was not told yet: {why}" for why in set(delivery.failed.values()))]

@@ -1,0 +1,32 @@
+"""Writes the baselines of Paddle CE tasks back as `latest_kpis/`."""
+
+from pathlib import Path
+
+from sqlalchemy import select
+
+from evaltide.adapters.config import Project
+from evaltide.adapters.paddle.factors import write_baseline
+from evaltide.adapters.store.models import Job, Run, RunKind
+from evaltide.core.quantities import conversion
+from evaltide.pipeline.baselines import moves_of
+from evaltide.pipeline.workspace import Workspace
+
+
+def export_latest_kpis(ws: Workspace, project: Project, target: Path | None) -> int:
+    """Returns how many files were written. Where a KPI has several keys, the baseline that moved last wins."""
+    written: set[tuple[str, str]] = set()
+    moves = sorted(moves_of(ws, project.spec.name), key=lambda move: move.id)
+    for task in project.tasks:
+        if len(task.variants) != 1 or not task.variants[0].spec.ceroot:
+            continue
+        with ws.store.read() as db:  # its latest job has the declarations that had to be executed
+            nights = select(Job).join(Run).filter_by(project=project.spec.name, kind=RunKind.NIGHTLY)
+            job = db.scalar(nights.where(Job.variant == task.name).order_by(Job.id.desc()).limit(1))
+        kpis = (job.planned.spec.kpis if job else {}) | task.variants[0].spec.kpis
+        for move in moves:
+            spec = kpis.get(move.series.kpi) if move.series.variant == task.name else None
+            if spec and "/" not in move.series.kpi and (factor := conversion(move.unit, spec.unit)):
+                folder = target / task.name if target else task.folder
+                write_baseline(folder, move.series.kpi, move.value * factor, spec.skip)
+                written.add((task.name, move.series.kpi))
+    return len(written)
