@@ -34,6 +34,7 @@ Side = Callable[[Path, str, int], None]  # the project, the command, and how man
 
 @cache
 def _opened(root: Path, command: str) -> Any:
+    import evaltide.airflow.operators  # noqa: F401 - a worker holds Airflow in memory too
     from evaltide.adapters.config import load_project
     from evaltide.adapters.home import Home
     from evaltide.pipeline.packing import Packer
@@ -45,7 +46,7 @@ def _opened(root: Path, command: str) -> Any:
     return project, ws, Packer(project, ws.store.blobs).job(variant), _git(root, "rev-parse", "HEAD")
 
 
-def evaltide(root: Path, command: str, values: int) -> None:
+def evaltide_trial(root: Path, command: str, values: int) -> None:
     from evaltide.adapters.store.models import Role
     from evaltide.pipeline.trial import Setting, open_bench
 
@@ -112,12 +113,12 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=1000, help="of evaltide's log")
     parser.add_argument("--compared", type=int, default=100, help="megabytes of the log that all sides take")
     options = parser.parse_args()
-    sides: list[Side] = [evaltide, operator, *([docker_logs] if shutil.which("docker") else [])]
+    sides: list[Side] = [evaltide_trial, operator, *([docker_logs] if shutil.which("docker") else [])]
     pools = {side: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for side in sides}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         os.environ["AIRFLOW_HOME"] = str(root / "airflow")
-        pools[evaltide].submit(prepare, root).result()
+        pools[evaltide_trial].submit(prepare, root).result()
 
         def take(side: Side, command: str, values: int) -> tuple[float, float]:
             return pools[side].submit(timed, side, root, command, values).result()
@@ -134,7 +135,7 @@ def main() -> None:
                 seconds, resident = take(side, f"python - <<'END'{LOGGER.format(blocks=blocks)}END", blocks)
                 size, first = (root / "log").stat().st_size / 1e6, first or seconds
                 memory = "" if side is docker_logs else f", {resident:.0f} MB resident"
-                print(f"{megabytes} MB log: {side.__name__:11} {seconds:6.1f} s, {seconds / first:4.1f}x", end="")
+                print(f"{megabytes} MB log: {side.__name__:14} {seconds:6.1f} s, {seconds / first:4.1f}x", end="")
                 print(f" evaltide's time{memory}, {size:.0f} MB written", flush=True)
     for pool in pools.values():
         pool.shutdown()

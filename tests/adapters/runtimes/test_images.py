@@ -119,6 +119,7 @@ def test_a_tasks_dockerfile_is_built_once_on_the_cpu_image_with_this_machines_in
 
 
 @pytest.mark.docker
+@pytest.mark.full
 def test_an_image_without_python_still_runs_commands(docker_bench, built):
     (built / "Dockerfile").write_text(ON_THE_CPU_IMAGE + "RUN rm /usr/bin/python*\n")
     image = docker_bench.runtime.image(built, print)
@@ -144,6 +145,7 @@ def test_a_dockerfile_that_does_not_build_names_itself_and_the_cause(docker_benc
 
 
 @pytest.mark.docker
+@pytest.mark.full
 def test_a_build_that_the_network_stopped_may_be_retried(docker_bench, built):
     (built / "Dockerfile").write_text(ON_THE_CPU_IMAGE + "RUN echo Temporary failure in name $(echo resolution); false")
     with pytest.raises(SurroundingsError, match="does not build"):
@@ -168,6 +170,26 @@ def test_with_no_base_and_no_tool_the_message_gives_the_ways_out(docker_bench, b
         docker_bench.runtime.image(built, print)
     monkeypatch.setenv("EVALTIDE_BASE_IMAGE", docker_bench.image.id)
     assert docker_bench.runtime.image(built, print).python == docker_bench.image.python
+
+
+@pytest.mark.docker
+@pytest.mark.full
+@pytest.mark.skipif(not debian.tool(), reason="neither mmdebstrap nor debootstrap is installed")
+def test_where_containers_reach_no_packages_the_base_is_made_on_the_host(docker_bench, folder, monkeypatch):
+    stand_in = f"evaltide/{folder.name}:base"
+    monkeypatch.setattr(debian, "OFFICIAL", docker_bench.image.id)
+    monkeypatch.setattr(debian, "stand_in_tag", lambda: stand_in)
+    only_on_the_stand_in = 'RUN [ -z "$PIP_ROOT_USER_ACTION" ] || { echo Temporary failure $(echo resolving); false; }'
+    (folder / "Dockerfile").write_text(f"ARG BASE={debian.OFFICIAL}\nFROM $BASE\n{only_on_the_stand_in} # {stand_in}")
+    said = []
+    try:
+        image = docker_bench.runtime.image(folder, said.append)
+        assert docker_bench.run("python -m pip --version && make --version", image=image).exit.code == 0
+        assert any("containers cannot install packages" in line for line in said)
+    finally:
+        with real_engine() as api, suppress(NotFound):
+            api.remove_image(stand_in)
+            api.remove_image(f"{REPOSITORY}:{Dockerfile.read(folder).digest('')}")
 
 
 @pytest.mark.docker

@@ -1,7 +1,10 @@
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +13,13 @@ from evaltide.adapters.runtimes.leases import lease
 from evaltide.core.errors import SurroundingsError, UnavailableError
 
 HOLDER = """
+import os, sys
 from evaltide.adapters.runtimes.host import Hardware
 from evaltide.adapters.runtimes.leases import lease
-with lease(Hardware("", "", (0, 1), str, list), 2, 0, print):
-    input("held\\n")
+os.setuid(int(sys.argv[1]))
+with lease(Hardware("", "", (0, 1, 2), str, list), 2, 0, print) as held:
+    print(*held.cores, flush=True)
+    sys.stdin.read()
 """
 
 
@@ -84,12 +90,21 @@ def test_waiting_for_a_card_holds_up_no_cpu_trial():
 
 def test_a_lease_holds_against_other_processes_and_dies_with_its_own():
     pipe = subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=pipe, stdout=pipe) as holder:
-        assert holder.stdout.readline() == b"held\n"
+    with subprocess.Popen([sys.executable, "-c", HOLDER, str(os.getuid())], stdin=pipe, stdout=pipe) as holder:
+        assert holder.stdout.readline() == b"0 1\n"
         with ThreadPoolExecutor() as pool:
             waiting = ask(pool, machine(2), 2)
             holder.kill()
     assert waiting.result().cores == (0, 1)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
+def test_a_lease_holds_against_another_user(monkeypatch):
+    with tempfile.TemporaryDirectory() as shared:
+        Path(shared).chmod(0o755)
+        monkeypatch.setenv("EVALTIDE_LEASE_DIR", f"{shared}/leases")
+        with lease(machine(1), 1, 0, print):
+            assert subprocess.check_output([sys.executable, "-c", HOLDER, "65534"], input="", text=True) == "1 2\n"
 
 
 def test_a_folder_that_cannot_be_used_is_named_with_the_fix(tmp_path):

@@ -43,6 +43,10 @@ def test_files_travel_both_ways_without_bind_mounts(proxy, remote, monkeypatch):
     assert (workspace / "out").stat().st_uid == os.getuid()
 
 
+def test_loopback_has_its_names(remote):
+    assert remote.run("getent hosts localhost && getent hosts $(hostname)").exit.code == 0
+
+
 def test_files_come_back_after_a_timeout(remote):
     ran = remote.run("echo half > checkpoint; sleep 600", timeout=1.5)
     assert ran.exit.timed_out

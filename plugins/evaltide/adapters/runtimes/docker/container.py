@@ -15,6 +15,7 @@ from evaltide.adapters.runtimes.environment import environment, network_settings
 WORKSPACE = "/evaltide/workspace"
 INPUTS = "/evaltide/inputs"
 CERTIFICATES = "/evaltide/certificates.crt"
+HOSTS = "/etc/hosts"
 ALL_CARDS = "all"
 
 _HOSTNAME = "evaltide"
@@ -53,6 +54,7 @@ def create(engine: Engine, name: str, execution: Execution, arguments: list[str]
         "WorkingDir": posixpath.normpath(posixpath.join(WORKSPACE, execution.cwd)),
         "User": f"{uid}:{gid}",
         "Hostname": _HOSTNAME,
+        "NetworkDisabled": any(mount["Target"] == HOSTS for mount in files.mounts),
         "Labels": labels("trial"),
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": _host_config(engine, execution, files),

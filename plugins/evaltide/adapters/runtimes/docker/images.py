@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ class Images:
         digest = dockerfile.digest(base or "")
         tag = f"{REPOSITORY}:{digest}"
         if found := self.find(tag):
-            self._mark_used(tag)
+            self._mark_used(tag, found)
             return found
         with locked(f"image-{digest[:2]}", lambda: say("Waiting for another build of an image")):
             if not self.find(tag):
@@ -131,10 +132,15 @@ class Images:
         )
         return events
 
-    def _mark_used(self, tag: str) -> None:
+    def _mark_used(self, tag: str, record: dict[str, Any]) -> None:
         """The engine notes when an image was last tagged, and pruning reads that."""
-        with self._engine.doing(f"tag {tag}"), suppress(NotFound):
-            self._api.tag(tag, *tag.split(":"))
+        if datetime.now(UTC) - last_used(record) > timedelta(hours=1):
+            with self._engine.doing(f"tag {tag}"), suppress(NotFound):
+                self._api.tag(tag, *tag.split(":"))
+
+
+def last_used(record: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat((record.get("Metadata") or {}).get("LastTagTime") or record["Created"])
 
 
 def _last_error(events: Iterable[dict[str, Any]]) -> str:

@@ -9,7 +9,7 @@ from docker.errors import APIError
 
 from evaltide.adapters.runtimes.docker import debian
 from evaltide.adapters.runtimes.docker.engine import LABEL, Engine, is_orphan
-from evaltide.adapters.runtimes.docker.images import REPOSITORY
+from evaltide.adapters.runtimes.docker.images import REPOSITORY, last_used
 from evaltide.adapters.runtimes.docker.transfer import HOLDS
 
 _BUILT = re.compile(rf"evaltide/debian:\w+-[0-9a-f]{{12}}|{REPOSITORY}:[0-9a-f]{{20}}")
@@ -65,6 +65,5 @@ def _volumes(engine: Engine, before: datetime) -> Iterator[_Removal]:
 def _images(engine: Engine, before: datetime) -> Iterator[_Removal]:
     tags = [tag for image in engine.api.images("evaltide/*") for tag in image["RepoTags"] or ()]
     for tag in filter(_BUILT.fullmatch, tags):
-        used = datetime.fromisoformat(engine.api.inspect_image(tag)["Metadata"]["LastTagTime"])
-        if used < before and tag != debian.stand_in_tag():
+        if last_used(engine.api.inspect_image(tag)) < before and tag != debian.stand_in_tag():
             yield f"image {tag}", partial(engine.api.remove_image, tag)

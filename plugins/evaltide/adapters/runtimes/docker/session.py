@@ -23,6 +23,11 @@ if not child:
     for number in _signal.SIGPIPE, _signal.SIGXFSZ:
         _signal.signal(number, _signal.SIG_DFL)
     os.execv("/bin/sh", ["sh", "-c", sys.argv[1]])
+try:  # a task's own `killall python` is not meant for this one
+    _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
+    os.write(os.open("/proc/self/comm", os.O_WRONLY), b"evaltide")
+except OSError:
+    pass
 _, status, usage = os.wait4(child, 0)
 os.write(4, b"largest %d\\ntook %d\\n" % (usage.ru_maxrss, (time.monotonic() - began) * 1e6))
 os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
@@ -86,11 +91,14 @@ class Session:
     def drain(self) -> None:
         """Pass on the output that the news of the end overtook."""
         self._send(b"\ndone\n")
-        mark = self._mark.encode()
-        while mark not in b"".join(self._output):
-            if not self._receive(_GRACE):
+        mark, deadline = self._mark.encode(), time.monotonic() + 10 * _GRACE
+        while mark not in (output := b"".join(self._output)):
+            self._output = [output[: -len(mark)]]
+            self._flush()
+            self._output = [output[-len(mark) :]]
+            if not self._receive(_GRACE) or time.monotonic() > deadline:
                 raise Lost("it fell silent")
-        self._output = [b"".join(self._output).replace(mark, b"")]
+        self._output = [output.replace(mark, b"")]
         self._flush()
 
     def exit(self) -> Exit:

@@ -13,7 +13,7 @@ from docker.types import Mount
 from evaltide.adapters.cache import remove_tree
 from evaltide.adapters.runtimes.base import Execution, Input
 from evaltide.adapters.runtimes.docker import archives
-from evaltide.adapters.runtimes.docker.container import CERTIFICATES, INPUTS, WORKSPACE, Files, user
+from evaltide.adapters.runtimes.docker.container import CERTIFICATES, HOSTS, INPUTS, WORKSPACE, Files, user
 from evaltide.adapters.runtimes.docker.engine import FAILURES, LABEL, Engine, labels
 from evaltide.adapters.runtimes.environment import certificates
 from evaltide.adapters.runtimes.locks import locked
@@ -29,6 +29,9 @@ class Binds:
             mounts.append(Mount(f"{INPUTS}/{item.name}", str(item.path.resolve(strict=True)), "bind", read_only=True))
         if bundle := certificates() if execution.network else None:
             mounts.append(Mount(CERTIFICATES, str(bundle), "bind", read_only=True))
+        if not execution.network:
+            # With a hosts file of ours, the engine can skip its network set-up, which is slow even for loopback alone.
+            mounts.append(Mount(HOSTS, str(Path(__file__).resolve().with_name("hosts")), "bind", read_only=True))
         return Files(mounts, bool(bundle))
 
     def send(self, container: str, execution: Execution, files: Files) -> None:
