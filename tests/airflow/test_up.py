@@ -141,3 +141,17 @@ def test_clearing_a_variant_alone_measures_it_again_and_the_colour_and_the_issue
 
     trials = project.trials(f"{NIGHTLY}/{run}")
     assert (trials[: len(first)], trials[-1]) == (first, ("model", revision))
+
+
+@pytest.mark.full
+def test_ctrl_c_in_mid_trial_leaves_nothing_and_the_next_start_finishes_the_night(airflow, project):
+    project.hold()
+    run = airflow.trigger(NIGHTLY)
+    project.await_training()
+    assert airflow.up.stop() == 0
+    project.await_nothing_left()
+    project.release()
+
+    airflow.start()
+    assert airflow.wait(NIGHTLY, run) == "success"
+    assert project.trials(f"{NIGHTLY}/{run}") == [("model", project.repo.head)]

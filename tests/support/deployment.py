@@ -102,6 +102,10 @@ class Deployment:
         self.env = os.environ | QUICK | {"EVALTIDE_HOME": str(self.home.root)} | (env or {})
 
     def __enter__(self):
+        self.start()
+        return self
+
+    def start(self):
         self.up = Command(["up", "--port", self.port], self.root, self.env, self.home.root / "up.txt")
         try:
             self.up.wait_for("Ctrl-C stops it")
@@ -110,7 +114,6 @@ class Deployment:
             raise
         self.passwords = Site(self.root, self.home).passwords()
         self.api = Api(self.url, "admin", self.passwords["admin"])
-        return self
 
     def __exit__(self, *error):
         self.up.stop()

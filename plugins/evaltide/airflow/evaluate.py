@@ -62,7 +62,8 @@ def _follow(ws: "Workspace", run: local.LocalRun | remote.RemoteRun, say: Say) -
                 say(f"{line.variant}: {line.text}" if line.variant else line.text)
                 seen = line.id
     if not (run_id := run_id or ws.find_run(run.key)):
-        raise SurroundingsError(f"the run left nothing in the store {ws.store.name}; see {run.where()}")
+        hint = "; set EVALTIDE_DATABASE_URL to the deployment's store" if os.environ.get("EVALTIDE_URL") else ""
+        raise SurroundingsError(f"the run ended as {state} ({run.where()}) and is not in {ws.store.name}{hint}")
     summary = summarize(ws, run_id)
     if state != "success" and summary.exit_code == 0:
         errors = [f"the run failed in Airflow; see {run.where()}"]

@@ -70,7 +70,7 @@ def _evaluation(project: Project, seconds: Mapping[str, float], dag_id: str, des
         auto_register=False,
         **options,
     )
-    step = {"dag": dag, "home": home, "priority_weight": _STEPS_FIRST}
+    step: dict[str, Any] = {"dag": dag, "home": home, "priority_weight": _STEPS_FIRST}
     plan = PlanOperator(task_id=names.PLAN, project=project, **step)
     compare = CompareOperator(task_id=names.COMPARE, trigger_rule=TriggerRule.ALL_DONE, **step)
     report = ReportOperator(task_id=names.REPORT, **step)

@@ -12,6 +12,7 @@ from evaltide.adapters.home import Home
 from evaltide.adapters.store import Store
 from evaltide.core.errors import UsageError
 
+STEP_QUEUE = "default"  # Airflow's; the server serves it, since plan reads the project
 _SCHEMA = "airflow"
 
 # By default Airflow kills a task after about 40 s without its API server. These let a trial outlast several minutes.

@@ -45,5 +45,5 @@ def read_form(values: Mapping[str, Any]) -> Request:
         raise UsageError(f"the run's configuration is wrong ({faults})") from None
 
 
-def _offer(choices: list[str]) -> dict[str, list[str]]:
+def _offer(choices: list[str]) -> dict[str, Any]:
     return {"examples": choices} if choices else {}

@@ -27,7 +27,7 @@ def main() -> None:
     for module in _PRELOADED.get(sys.argv[1], ()):
         importlib.import_module(module)
     try:
-        airflow()
+        airflow()  # type: ignore[no-untyped-call]
     finally:
         gc.freeze()  # the last collection takes seconds, and frees nothing that matters
 

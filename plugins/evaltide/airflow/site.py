@@ -61,6 +61,7 @@ class Site:
         What says where Airflow keeps things is fixed, so that another Airflow of the user's is never touched.
         """
         own = self._secrets()
+        (self.folder / "airflow.cfg").touch(0o600)  # or each service would write Airflow's defaults there, at once
         fixed = {
             "core.dags_folder": str(bundled("dags")),
             "core.plugins_folder": str(self.folder / "plugins"),
@@ -75,6 +76,7 @@ class Site:
         } | fixed
         defaults = {
             "core.dagbag_import_timeout": "300",
+            "core.hostname_callable": "socket.gethostname",
             "logging.colored_console_log": "False",
             "logging.callsite_parameters": "",
         } | defaults

@@ -10,6 +10,7 @@ from airflow.sdk import BaseOperator, Connection, Context, WeightRule
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowNotFoundException,
+    AirflowRuntimeError,
     AirflowSkipException,
     DownstreamTasksSkipped,
 )
@@ -68,7 +69,7 @@ class Step(BaseOperator):
             self.run(ws, key, context)
         except _OUTCOMES:
             raise
-        except (SurroundingsError, OSError) as error:
+        except (SurroundingsError, OSError, AirflowRuntimeError) as error:
             if context["ti"].try_number <= context["ti"].max_tries:
                 self._tell_followers(ws, key, f"will try again: {error}")
             raise

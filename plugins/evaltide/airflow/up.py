@@ -7,7 +7,9 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NoReturn
+from urllib.parse import quote
 
 from evaltide.adapters.config import Project
 from evaltide.adapters.runtimes.base import Say
@@ -24,7 +26,7 @@ _PATIENCE = 600.0
 _STEP_SLOTS = 4  # for plan, compare and report, beside the variants
 _DEFAULTS = {
     "core.default_task_retry_delay": "20",
-    "core.hostname_callable": "socket.gethostname",
+    "core.dags_are_paused_at_creation": "False",
     "core.min_serialized_dag_update_interval": "0",
     "dag_processor.dag_file_processor_timeout": "360",
     "dag_processor.parsing_processes": "1",
@@ -36,7 +38,7 @@ _DEFAULTS = {
 
 def serve(project: Project, ws: Workspace, host: str, port: int, say: Say, ready: Callable[[str], None]) -> NoReturn:
     """Calls `ready` with the address. Ends only by an exception, such as KeyboardInterrupt."""
-    site, url = Site(project.root, ws.home), _own_address(host, port)
+    site, url, started = Site(project.root, ws.home), _own_address(host, port), datetime.now(UTC)
     with deployment.claimed(site):
         _require_free(host, port)
         environment = bypass_proxy(site.environment(*_settings(project, site, ws, url)))
@@ -48,7 +50,7 @@ def serve(project: Project, ws: Workspace, host: str, port: int, say: Say, ready
             _prepare_database(site, environment)
             _start(services, host, port)
             _wait(services, site, lambda: api.healthy("scheduler", "dag_processor", "triggerer"))
-            _wait(services, site, lambda: _has_dags(api, project))
+            _wait(services, site, lambda: _has_dags(api, project, started))
             _size_pools(api, ws, {"cpu", "gpu", *(variant.queue for variant in project.variants)})
             for dag in api.pages("dags", "dags", tags=names.TAG):
                 api.unpause(dag["dag_id"])
@@ -101,7 +103,7 @@ def _start(services: Supervisor, host: str, port: int) -> None:
     services.start("dag-processor", "dag-processor")
     services.start("triggerer", "triggerer", "--skip-serve-logs")
     if fleet.broker():
-        services.start("worker", *fleet.worker_arguments(fleet.worker_name(), ["default"], _STEP_SLOTS))
+        services.start("worker", *fleet.worker_arguments(fleet.worker_name(), [fleet.STEP_QUEUE], _STEP_SLOTS))
 
 
 def _wait(services: Supervisor, site: Site, done: Callable[[], bool]) -> None:
@@ -113,7 +115,10 @@ def _wait(services: Supervisor, site: Site, done: Callable[[], bool]) -> None:
         time.sleep(0.5)
 
 
-def _has_dags(api: Api, project: Project) -> bool:
+def _has_dags(api: Api, project: Project, since: datetime) -> bool:
+    for error in api.pages("importErrors", "import_errors"):
+        if datetime.fromisoformat(error["timestamp"]) > since:
+            raise UsageError(f"Airflow cannot read the project's DAGs:\n{error['stack_trace'].strip()}")
     dag = api.call("GET", f"dags/{names.manual_dag(project.spec.name)}")
     return bool(dag and not dag["is_stale"])
 
@@ -128,7 +133,7 @@ def _size_pools(api: Api, ws: Workspace, queues: set[str]) -> None:
         if name not in now:
             api.call("POST", "pools", body | {"name": name})
         elif slots and now[name] != slots:
-            api.call("PATCH", f"pools/{name}", body | {"pool": name})
+            api.call("PATCH", f"pools/{quote(name)}", body | {"pool": name})
 
 
 def _keep_running(services: Supervisor, api: Api, ws: Workspace) -> NoReturn:

@@ -22,6 +22,8 @@ _RECENT = 86400  # an older log was sent before this worker started, and may hav
 
 def work(home: Home, queues: Sequence[str], slots: int | None, say: Say) -> NoReturn:
     """Ends only by an exception, such as KeyboardInterrupt."""
+    if not queues or fleet.STEP_QUEUE in queues:
+        raise UsageError(f"--queue takes cpu, gpu or a name from a task.yaml; {fleet.STEP_QUEUE!r} is the server's own")
     fixed = fleet.settings(home)
     if not (url := os.environ.get("EVALTIDE_URL")):
         raise UsageError("a worker needs the address of `evaltide up`: set EVALTIDE_URL, like http://host:8080")

@@ -13,10 +13,6 @@ from evaltide.cli.options import ProjectOption
 app = typer.Typer()
 
 
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 @app.command()
 def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the UI and the API.")] = 8080,
@@ -28,24 +24,25 @@ def up(
     from evaltide.adapters.home import Home
     from evaltide.airflow.site import Site
     from evaltide.airflow.up import serve
+    from evaltide.cli.show import say
     from evaltide.pipeline.workspace import Workspace
 
     loaded = load_project(find_root(project))
     for problem in (error for task in loaded.tasks for error in task.errors):
-        _say(f"warning: {problem}")
+        say(f"warning: {problem}")
     ws = Workspace.open(Home.beside(loaded.root))
     site = Site(loaded.root, ws.home)
 
     def ready(url: str) -> None:
         shown = f" with the password {site.passwords()['admin']}" if sys.stdout.isatty() else ""  # never into a log
-        print(f"evaltide is up at {url}/evaltide/ and Airflow at {url}")
+        print(f"evaltide is up at {url}/plugin/evaltide")
         print(f"Log in as admin{shown}, or as viewer to look only. The passwords are in {site.passwords_file}")
         print("Ctrl-C stops it.", flush=True)
 
     interrupt_once()
     with suppress(Interrupted):
-        serve(loaded, ws, host, port, _say, ready)
-    _say("Stopped.")
+        serve(loaded, ws, host, port, say, ready)
+    say("Stopped.")
 
 
 @app.command()
@@ -58,8 +55,9 @@ def worker(
     """Join this machine to a fleet, until Ctrl-C."""
     from evaltide.adapters.home import Home
     from evaltide.airflow.worker import work
+    from evaltide.cli.show import say
 
     interrupt_once()
     with suppress(Interrupted):
-        work(Home.beside(Path.cwd()), queue, slots, _say)
-    _say("Stopped.")
+        work(Home.beside(Path.cwd()), " ".join(queue).replace(",", " ").split(), slots, say)
+    say("Stopped.")
