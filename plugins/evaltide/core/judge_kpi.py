@@ -4,13 +4,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evaltide.core.confirm import Question, confirm
+from evaltide.core.confirm import FEWEST, Question, confirm
 from evaltide.core.evidence import Evidence, Ruling, Wanted, annotate, rule_on_fault
 from evaltide.core.measurements import Trial, Unusable, reading_of, value_of
 from evaltide.core.past import KpiPast, Level, MoveKind
 from evaltide.core.quantities import conversion, format_value
 from evaltide.core.revisions import short
-from evaltide.core.screen import Screening, screen, sustained
+from evaltide.core.screen import Screening, repeats, screen, sustained
 from evaltide.core.specs import KpiSpec
 from evaltide.core.verdicts import Attribution, Result, Verdict, ratio, worsening
 
@@ -127,11 +127,27 @@ class KpiJudge:
         screening = screen(self.name, self.spec, self.values[0], old[0], self.past, alone=True)
         result = self._screened(level, screening)
         move = None if self.past.baseline else level
-        if self.tracked or not (screening.suspect or self._regressed_before):
-            return Ruling(self._unsuspected(result, screening), move)
-        effect = max(worsening(self.values[0], old[0], self.spec.better), screening.margin)
-        ruling = self._experiment(result, self._question(screening, effect, None), revision)
-        return Ruling(ruling.result, move) if isinstance(ruling, Ruling) else ruling
+        first = worsening(self.values[0], old[0], self.spec.better)
+        best = min if self.spec.better == "lower" else max
+        overall = screen(self.name, self.spec, statistics.median(self.values), level.value, self.past, alone=True)
+        at_best = screen(self.name, self.spec, best(self.values), best(old), self.past, alone=True)
+        if self.tracked or not (screening.suspect or overall.suspect or at_best.suspect or self._regressed_before):
+            if not (self.tracked or self.evidence.spent) and self._could_hide_a_change(old, screening):
+                return Wanted(subject=True, reference=revision)
+            return Ruling(self._unsuspected(result, overall), move)
+        ruling = self._experiment(result, self._question(screening, max(first, screening.margin), None), revision)
+        if isinstance(ruling, Wanted):
+            return ruling
+        passed = ruling.result.verdict is Verdict.FLAKY and not screening.suspect
+        return Ruling(replace(result, interval=ruling.result.interval) if passed else ruling.result, move)
+
+    def _could_hide_a_change(self, old: Sequence[float], screening: Screening) -> bool:
+        """One slow trial of the other revision is enough to make a slower timing look fine."""
+        pairs, values = min(len(self.values), len(old)), [*self.values, *old]
+        if not self.spec.is_timing(self.name) or pairs >= FEWEST or len(set(values)) == 1:
+            return False
+        close = max(values) - min(values) <= max(screening.margin, screening.usual or 0.0)
+        return not (close and (pairs > 1 or screening.usual is not None))
 
     def _not_compared(self, revision: str, why: str) -> Ruling:
         if self._regressed_before:
@@ -149,15 +165,9 @@ class KpiJudge:
         move = baseline if baseline.kind is MoveKind.SEEDED and baseline.reason else None
         ruling: Ruling | Wanted
         if self._regressed_before:
-            ruling = self._still_regressed(result, screening, baseline)
+            ruling = self._still_regressed(result, screening)
         elif screening.suspect and not self.tracked:
-            effect = worsening(self.values[0], screening.expected, self.spec.better)
-            onset = max(screening.onset, self.past.start)
-            question = self._question(screening, effect, screening.expected)
-            ruling = self._experiment(result, question, self.past.good_before(onset))
-            if isinstance(ruling, Ruling) and ruling.result.verdict.fails and onset < len(self.past.values):
-                late = f"it began {len(self.past.values) - onset} nights ago"
-                ruling = Ruling(annotate(replace(ruling.result, first_bad=self.past.revisions[onset]), late))
+            ruling = self._suspected(result, screening)
         else:
             ruling = Ruling(self._unsuspected(result, screening))
             if (level := sustained(self.spec, self.values[0], baseline.value, self.past, screening)) is not None:
@@ -165,20 +175,31 @@ class KpiJudge:
                 ruling = Ruling(annotate(replace(ruling.result, verdict=Verdict.IMPROVED), "it has lasted"))
         return Ruling(ruling.result, move) if isinstance(ruling, Ruling) else ruling
 
-    def _still_regressed(self, result: Result, screening: Screening, baseline: Level) -> Ruling | Wanted:
+    def _suspected(self, result: Result, screening: Screening) -> Ruling | Wanted:
+        """An alarm can come nights late, so the experiment and the range start from the night before the onset."""
+        past, tonight = self.past, len(self.past.values)
+        onset, bad_by = max(screening.onset, past.start), max(screening.bad_by, past.start)
+        effect = worsening(self.values[0], screening.expected, self.spec.better)
+        last_good = past.good_before(onset)
+        ruling = self._experiment(result, self._question(screening, effect, screening.expected), last_good)
+        if isinstance(ruling, Wanted) or not ruling.result.verdict.fails or onset == tonight:
+            return ruling
+        first_bad = next((night for night in past.revisions[bad_by:] if night != last_good), self.evidence.revision)
+        late = "it began last night" if tonight - onset == 1 else f"it began {tonight - onset} nights ago"
+        return Ruling(annotate(replace(ruling.result, first_bad=first_bad), late))
+
+    def _still_regressed(self, result: Result, screening: Screening) -> Ruling | Wanted:
         """It needs no second confirmation, but a recovery does: one lucky night must not close an issue."""
         assert self.standing is not None
         before = (self.standing.value or 0.0) * (conversion(self.standing.unit, self.spec.unit) or 1.0)
         effect = max(worsening(before, screening.expected, self.spec.better), 0.0)
         worse = worsening(self.values[0], screening.expected, self.spec.better)
-        clearly = worse > max(screening.margin, min(3 * (screening.noise or 0.0), effect / 2))
+        clearly = worse > max(screening.margin, min(screening.usual or 0.0, effect / 2))
         if clearly and (self.standing.attribution is not Attribution.UNDECIDED or self.standing.last_good is None):
             return Ruling(self._failing(result, self.standing.attribution, None))
         question = self._question(screening, max(effect, worse), screening.expected)
-        ruling = self._experiment(result, question, self.standing.last_good)
-        if isinstance(ruling, Ruling) and ruling.result.verdict.fails and self.standing.attribution is Attribution.CODE:
-            return Ruling(replace(ruling.result, attribution=Attribution.CODE))
-        return ruling
+        question = replace(question, tolerance=min(screening.tolerance, max(effect / 2, screening.usual or 0.0)))
+        return self._experiment(result, question, self.standing.last_good)
 
     def _screened(self, level: Level, screening: Screening) -> Result:
         result = replace(self.result, limit=screening.limit, noise=screening.noise, note=screening.note)
@@ -195,7 +216,17 @@ class KpiJudge:
 
     def _question(self, screening: Screening, effect: float, expected: float | None) -> Question:
         timing = self.spec.is_timing(self.name)
-        return Question(self.spec.better, screening.margin, effect, expected, screening.noise, timing)
+        return Question(
+            self.spec.better,
+            screening.margin,
+            effect,
+            timing,
+            expected,
+            screening.usual,
+            screening.tolerance,
+            repeats(self.spec, self.values[0], self.past, screening, timing=timing),
+            self._regressed_before,
+        )
 
     def _experiment(self, result: Result, question: Question, last_good: str | None) -> Ruling | Wanted:
         same = last_good == self.evidence.revision and not self.evidence.base
@@ -209,9 +240,12 @@ class KpiJudge:
             low, high = (end / abs(result.baseline) for end in answer.interval)
             result = replace(result, interval=(low, high))
         if answer.attribution is None:
-            return Ruling(self._cleared(result))
+            return Ruling(self._cleared(result, values))
         attribution, note = answer.attribution, None
-        if same and len(self.values) > 1:
+        known = self.standing.attribution if self.standing and self._regressed_before else Attribution.UNDECIDED
+        if known is Attribution.CODE or (known is Attribution.ENVIRONMENT and attribution is Attribution.UNDECIDED):
+            attribution = known
+        elif same and len(self.values) > 1:
             attribution, note = Attribution.ENVIRONMENT, "this revision passed before"
         elif attribution is Attribution.ENVIRONMENT:
             note = "the last good revision is now as bad"
@@ -219,14 +253,15 @@ class KpiJudge:
             note = "the budget for confirmation ran out" if usable else "no good revision could be run beside it"
         return Ruling(annotate(self._failing(result, attribution, last_good), note))
 
-    def _cleared(self, result: Result) -> Result:
+    def _cleared(self, result: Result, old: Sequence[float]) -> Result:
         if self._regressed_before:
             return annotate(result, "it has recovered")
         # The history keeps the value that raised the suspicion, so that the detector learns the real noise.
         first, typical = self.values[0], format_value(result.value, self.spec.unit)
         change = ratio(first, result.baseline, self.spec.better) if result.baseline is not None else None
         flaky = replace(result, verdict=Verdict.FLAKY, value=first, ratio=change)
-        return annotate(flaky, f"it did not repeat: the median of {len(self.values)} trials is {typical}")
+        beside = f", against {format_value(statistics.median(old), self.spec.unit)} at the good revision" if old else ""
+        return annotate(flaky, f"it did not repeat: the median of {len(self.values)} trials is {typical}{beside}")
 
 
 def _scaled(past: KpiPast, factor: float | None, unit: str | None) -> KpiPast:

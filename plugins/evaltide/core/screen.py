@@ -1,9 +1,9 @@
 """Which values deserve a second look, and which improvements have lasted."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from evaltide.core.detect import Signal, detect
+from evaltide.core.detect import MIN_EXACT, MIN_HISTORY, Signal, detect
 from evaltide.core.past import KpiPast
 from evaltide.core.quantities import Threshold
 from evaltide.core.specs import KpiSpec
@@ -17,14 +17,19 @@ _ROUNDING = 1e-12  # relative; a change of exactly the threshold must not fail b
 
 @dataclass(frozen=True, slots=True)
 class Screening:
-    margin: float  # the smallest change worth reporting, in the KPI's unit
+    """Amounts are in the KPI's unit. Nights are indices among the past's; their count means tonight."""
+
+    margin: float  # the smallest change worth reporting
     limit: str
+    note: str | None
     suspect: bool
     improved: bool
     expected: float
     noise: float | None
-    onset: int  # index among the past's nights; their count means tonight
-    note: str | None
+    usual: float | None  # how far a quiet night may fall from what is expected
+    tolerance: float  # how far tonight may fall from it, at any revision, and still be chance
+    onset: int
+    bad_by: int
 
 
 def screen(name: str, spec: KpiSpec, value: float, baseline: float, past: KpiPast, *, alone: bool) -> Screening:
@@ -37,25 +42,65 @@ def screen(name: str, spec: KpiSpec, value: float, baseline: float, past: KpiPas
     margin = (threshold.margin(baseline, spec.unit) if threshold else 0.0) + _ROUNDING * abs(baseline)
     limit = str(spec.threshold) if spec.threshold else f"{threshold} (default)" if threshold else "history"
     worse, tonight = worsening(value, baseline, spec.better), len(past.values)
-    noise = signal.noise if signal else None
-    spread = 3 * (noise or 0.0)
-    improved = -worse > max(margin, spread)
-    if signal is None or alone:
-        suspect = worse > (margin if threshold else max(margin, spread))
-        return Screening(margin, limit, suspect, improved, baseline, noise, tonight, note)
-
-    unusual = signal.alarm or signal.large
-    expected, onset = signal.level, signal.onset - offset if signal.alarm else tonight
-    if threshold and not unusual:
-        unusual = worsening(value, signal.level, spec.better) > spread
-        # A drift slower than the detector's window would otherwise become the normal level.
-        if not unusual and worsening(signal.level, baseline, spec.better) > margin + spread:
-            unusual, expected, onset = True, baseline, past.start
-    # Small steps add up: what counts is the distance from the baseline, so measure the margin from there.
-    drifted = max(worsening(expected, baseline, spec.better), 0.0)
-    return Screening(
-        max(margin - drifted, 0.0), limit, unusual and worse > margin, improved, expected, noise, onset, note
+    noise, usual = (signal.noise, signal.usual) if signal else (None, None)
+    plain = Screening(
+        margin,
+        limit,
+        note,
+        suspect=worse > (margin if threshold else max(margin, usual or 0.0)),
+        improved=-worse > max(margin, usual or 0.0),
+        expected=baseline,
+        noise=noise,
+        usual=usual,
+        tolerance=0.0,
+        onset=tonight,
+        bad_by=tonight,
     )
+    if alone:
+        return plain
+    if signal is None:
+        # Too few nights to tell the noise, but enough to show that the baseline was a lucky one.
+        nights = [worsening(night, baseline, spec.better) for night in past.values[past.start :]]
+        return replace(plain, tolerance=2 * max(nights, default=0.0))
+    return _by_history(plain, spec, value, past, signal, offset)
+
+
+def _by_history(plain: Screening, spec: KpiSpec, value: float, past: KpiPast, signal: Signal, offset: int) -> Screening:
+    baseline, margin = plain.expected, plain.margin
+    beyond = worsening(value, baseline, spec.better) > margin
+    off, drifted = worsening(value, signal.level, spec.better), worsening(signal.level, baseline, spec.better)
+    unusual = signal.alarm or signal.large or (spec.threshold is not None and off > signal.usual)
+    if not unusual and beyond and drifted > signal.usual + (margin if spec.threshold else signal.usual):
+        # A drift too slow for the detector would otherwise become the normal level.
+        earliest = statistics.median(past.values[past.start :][:SUSTAINED])
+        if worsening(signal.level, earliest, spec.better) > signal.noise:
+            luck = max(worsening(earliest, baseline, spec.better), 0.0) if past.start else 0.0
+            return replace(plain, suspect=True, tolerance=signal.usual + luck, onset=past.start)
+    # Several nights have already shown the change that raises an alarm. A lone night must be well out of the usual.
+    tolerance = min(off / 2, signal.usual) if signal.alarm else signal.usual + signal.noise
+    # Small steps add up: what counts is the distance from the baseline, so measure the margin from there.
+    return replace(
+        plain,
+        margin=max(margin - max(drifted, 0.0), _ROUNDING * abs(baseline)),
+        suspect=unusual and beyond,
+        expected=signal.level,
+        tolerance=tolerance,
+        onset=signal.onset - offset,
+        bad_by=signal.bad_by - offset,
+    )
+
+
+def repeats(spec: KpiSpec, value: float, past: KpiPast, screening: Screening, *, timing: bool) -> int:
+    """How many equal trials of each revision show an exact KPI, and not a coarse one that happened to repeat."""
+    nights = past.values[max(past.start - 1, 0) :][-MIN_HISTORY:]
+    if len(set(nights)) > 1:
+        far = abs(value - screening.expected) > 3 * (max(nights) - min(nights))
+        return 2 if far else 5
+    if len(nights) >= MIN_EXACT:
+        return 2
+    if spec.threshold is None and screening.noise is not None:  # any change at all is suspect, on a few nights' word
+        return 4
+    return 3 if timing else 2
 
 
 def _signal(spec: KpiSpec, value: float, past: KpiPast) -> tuple[Signal | None, int]:
@@ -75,7 +120,7 @@ def sustained(spec: KpiSpec, value: float, baseline: float, past: KpiPast, scree
         recent = recent[-SUSTAINED_EXACT:]
     elif len(recent) < SUSTAINED:
         return None
-    bar = max(screening.margin, 2 * (screening.noise or 0.0))
+    bar = max(screening.margin, 2 / 3 * (screening.usual or 0.0))  # two deviations, or more where it has two levels
     if all(-worsening(night, baseline, spec.better) > bar for night in recent):
         return statistics.median(recent)
     return None
