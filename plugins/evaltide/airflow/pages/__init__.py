@@ -1,0 +1,1 @@
+"""The pages and their JSON. Only `server` imports Airflow."""

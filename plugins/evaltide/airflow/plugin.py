@@ -1,0 +1,40 @@
+"""Puts evaltide's pages into Airflow's UI. Every task imports this, so the pages load at their first request."""
+
+import functools
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.configuration import conf
+from airflow.plugins_manager import AirflowPlugin
+
+PREFIX = "/evaltide"
+
+
+class Pages:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        await self._app(scope, receive, send)
+
+    @functools.cached_property
+    def _app(self) -> Any:
+        from evaltide.airflow.pages.app import create_app
+        from evaltide.airflow.pages.server import ApiServer
+
+        return create_app(ApiServer())
+
+
+def _views() -> list[dict[str, Any]]:
+    root = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + PREFIX
+    run = f"{root}/task?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"
+    task = f"{run}&task_id={{TASK_ID}}"
+    icons = {"icon": f"{root}/static/icon.svg", "nav_top_level": True}
+    return [
+        {"name": "evaltide", "destination": "nav", "url_route": "evaltide", "href": f"{root}/", **icons},
+        {"name": "Verdicts", "destination": "dag_run", "url_route": "evaltide_run", "href": run},
+        {"name": "Verdicts", "destination": "task_instance", "url_route": "evaltide_task", "href": task},
+    ]
+
+
+class PagesPlugin(AirflowPlugin):
+    name = "evaltide"
+    fastapi_apps = [{"name": "evaltide", "app": Pages(), "url_prefix": PREFIX}]  # noqa: RUF012
+    external_views = _views()
