@@ -6,12 +6,12 @@ from evaltide.core.directions import contradiction
 from evaltide.core.quantities import Threshold, conversion, parse_duration, parse_size
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("10 M", 600), ("1h30m", 5400), ("1.5 hours", 5400)])
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("10 M", 600), ("1h30m", 5400), ("1,5 hours", 5400)])
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "10", "0s", "-5m", "1h-5m", "1,5h", "1e999s", "soon"])
+@pytest.mark.parametrize("text", ["", "10", "0s", "-5m", "1h-5m", "1,500s", "1e999s", "soon"])
 def test_what_is_no_duration_is_refused(text):
     with pytest.raises(ValueError, match="like"):
         parse_duration(text)

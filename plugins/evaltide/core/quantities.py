@@ -20,6 +20,11 @@ _SIZES = {"b": 1} | {p + s: 1024**n for n, p in enumerate("kmgt", start=1) for s
 _AMOUNT = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d\s.,+-]*)")
 
 
+def with_decimal_point(text: str) -> str:
+    """`2,5` as `2.5`. A comma before exactly three digits may mark thousands, and stays."""
+    return re.sub(r"(?<=\d),(?=\d)(?!\d{3}(?!\d))|(?<=\b0),(?=\d)", ".", text) if "," in text else text
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most likely misspells."""
     folded = {choice.lower(): choice for choice in choices}
@@ -28,7 +33,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def _total(text: str, units: Mapping[str, float], what: str, example: str) -> float:
-    total, position, text = 0.0, 0, text.strip()
+    total, position, text = 0.0, 0, with_decimal_point(text.strip())
     while position < len(text):
         match = _AMOUNT.match(text, position)
         if match is None or match[1].startswith("-"):
@@ -92,7 +97,7 @@ class Threshold:
     @classmethod
     def parse(cls, text: str) -> "Threshold":
         """Read `2%`, `0.5 ms` or `0.01 abs`. A bare number could be either kind, so only 0 is taken."""
-        match = _AMOUNT.fullmatch(text.strip())
+        match = _AMOUNT.fullmatch(with_decimal_point(text.strip()))
         if match is None or not 0 <= float(match[1]) < math.inf:
             raise ValueError(f"{text!r} is not a threshold; write it like 2%, 0.5 ms or 0.01 abs")
         amount, unit = float(match[1]), match[2]

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from evaltide.core.quantities import Threshold, conversion, dimension, parse_duration, parse_size
+from evaltide.core.quantities import Threshold, conversion, dimension, parse_duration, parse_size, with_decimal_point
 
 Better = Literal["higher", "lower"]
 Device = Literal["cpu", "gpu"]
@@ -35,6 +35,10 @@ def _text(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
+
+
+def _decimal(value: Any) -> Any:
+    return with_decimal_point(value) if isinstance(value, str) else value
 
 
 def _folded(value: Any) -> Any:
@@ -71,6 +75,7 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Seconds = Annotated[float, PlainValidator(lambda v: parse_duration(str(v))), PlainSerializer(lambda v: f"{v}s")]
 Bytes = Annotated[int, PlainValidator(lambda v: parse_size(str(v))), PlainSerializer(lambda v: f"{v}b")]
 Limit = Annotated[Threshold, PlainValidator(lambda v: Threshold.parse(str(v))), PlainSerializer(str)]
+Number = Annotated[float, BeforeValidator(_decimal)]
 AnyCase = BeforeValidator(_folded)
 Sha256 = Annotated[str, AnyCase, _shaped(r"[0-9a-f]{64}", "64 hexadecimal digits, as sha256sum prints them")]
 Repository = Annotated[str, _shaped(r"[\w.-]+/[\w.-]+", "owner/name, such as acme/framework")]
@@ -97,8 +102,8 @@ class KpiSpec(Spec):
     better: Annotated[Better, AnyCase]
     threshold: Limit | None = None
     unit: Line | None = None
-    min: float | None = None
-    max: float | None = None
+    min: Number | None = None
+    max: Number | None = None
     skip: int = Field(default=0, ge=0)
     reduce: Annotated[Reduction, AnyCase] = "mean"
     track_only: bool = False
@@ -107,7 +112,7 @@ class KpiSpec(Spec):
     pattern: Annotated[str, AfterValidator(_one_group)] | None = (
         None  # a regular expression over the log, with one group
     )
-    baseline: float | None = None  # seeds the first baseline
+    baseline: Number | None = None  # seeds the first baseline
     was: Texts = ()  # earlier names, whose history it keeps
 
     @model_validator(mode="after")

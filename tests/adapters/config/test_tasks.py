@@ -55,9 +55,11 @@ def test_a_variant_survives_json(task):
         FULL.replace("\n", "  \n\n").rstrip().encode(),
         f"---\n{FULL}---\n".encode(),
         FULL.replace("command", "Command").replace("better: higher", "BETTER: Higher").encode(),
+        FULL.replace("1h30m", "1,5h").replace("1e-3", "'0,001'").replace("0.5 s", "'0,5 s'").encode(),
+        FULL.replace(": ", ":\u00a0").encode(),
         (FULL + "watch:\nimage: null\n").encode(),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_file_reads_the_same_however_it_was_saved(task, saved):
     assert task(saved).variants == task(FULL).variants != ()
@@ -115,6 +117,7 @@ def test_a_mistake_names_the_file_the_line_and_the_fix(task, added, line, said):
         ("{better: higher, threshold: 0.02}", "write 2% for a share"),
         ("{better: higher, threshold: 2 ms}", "does not convert"),
         ("{better: higher, min: 2, max: 1}", "min (2) is above max (1)"),
+        ("{better: higher, min: 0,95}", "write decimals with a dot"),
         ("{better: higher, min: .nan}", "must be a number"),
         ("{better: higher, pattern: 'acc ('}", "not a regular expression"),
         ("{better: higher, pattern: 'acc'}", "exactly one (group)"),

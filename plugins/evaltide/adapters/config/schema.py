@@ -91,6 +91,8 @@ def tidy(section: Section, keys: Mapping[str, Any], faults: list[FaultError], wi
 
 
 def _key_hint(written: str, keys: Iterable[str]) -> str:
+    if written[:1].isdigit():
+        return "inside {braces} a comma ends the value, so write decimals with a dot"
     return "put a space after the colon" if ":" in written else suggestion(written, keys)
 
 
