@@ -47,7 +47,8 @@ class KpiPast:
 
     def good_before(self, night: int) -> str | None:
         """The revision of the night before this one, going back no further than the baseline's."""
-        if night > self.start or (self.baseline is None and night):
+        # A seed has no revision, and is stored on a night that was already judged against it.
+        if night > self.start or (night and (self.baseline is None or self.baseline.kind is MoveKind.SEEDED)):
             return self.revisions[night - 1]
         return self.baseline.revision if self.baseline else None
 
