@@ -6,7 +6,7 @@ from tests.support.deployment import Deployment, eventually
 from tests.support.github import GitHubStandIn
 from tests.support.projects import Sandbox, gives
 
-NIGHTLY, BISECT = "evaltide_nightly", "evaltide_bisect"
+NIGHTLY, BISECT, LANE = "evaltide_nightly", "evaltide_bisect", "bisect.queue-cpu"
 
 
 @pytest.mark.full
@@ -22,14 +22,17 @@ def test_the_guilty_pull_request_is_found_past_a_commit_that_does_not_build(tmp_
             commits = {n: box.repo.squash(n, f"Change {n}", files) for n, files in enumerate(changes, 11)}
             for number, commit in commits.items():
                 github.add_pull(number, f"Change {number}", [commit], author=f"author{number}")
+            waiting = box.plan(ref="HEAD~8", tasks=["net"])
             assert airflow.run(NIGHTLY)[1] == "failed"
             [run] = eventually(lambda: list(airflow.api.pages(f"dags/{BISECT}/dagRuns", "dag_runs")), "the bisection")
+            eventually(lambda: airflow.states(BISECT, run["dag_run_id"])[LANE] == "up_for_reschedule", "it to give way")
+            box.finish(waiting)
             assert airflow.wait(BISECT, run["dag_run_id"]) == "success"
             tasks = airflow.tasks(BISECT, run["dag_run_id"])
 
     states = {task: row["state"] for task, row in tasks.items()}
-    assert states == {"plan": "success", "bisect.queue-cpu": "success", "bisect.queue-gpu": "skipped"}
-    worker = tasks["bisect.queue-cpu"]
+    assert states == {"plan": "success", LANE: "success", "bisect.queue-gpu.cards-64": "skipped"}
+    worker = tasks[LANE]
     assert (worker["queue"], worker["pool"], worker["priority_weight"]) == ("cpu", "evaltide_cpu", 0)
     [issue] = github.issues
     [comment] = github.comments(issue["number"])

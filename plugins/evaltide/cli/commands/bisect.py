@@ -1,7 +1,5 @@
 """`evaltide bisect`."""
 
-import os
-import sys
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,18 +30,15 @@ def bisect(
     """Find the first bad revision. Exits with 1 where the evidence names none."""
     from evaltide.adapters.config import find_root, load_project
     from evaltide.adapters.home import Home
-    from evaltide.cli.show import print_json, text
+    from evaltide.cli.context import github_token
+    from evaltide.cli.show import print_json, say
     from evaltide.pipeline import bisect as search
     from evaltide.pipeline.bisect_cases import case_by_hand, post_by_hand
     from evaltide.pipeline.trial import Setting
     from evaltide.pipeline.workspace import Workspace
 
-    def say(line: str) -> None:
-        print(text(line).plain, file=sys.stderr, flush=True)
-
     loaded = load_project(find_root(project))
-    token = os.environ.get("GITHUB_TOKEN", "").strip() or None
-    setting = Setting(loaded.spec, runtime.value if runtime else loaded.spec.runtime, say, token=token)
+    setting = Setting(loaded.spec, runtime.value if runtime else loaded.spec.runtime, say, token=github_token())
     ws = Workspace.open(Home.beside(loaded.root))
     interrupt_once()
     with closing(ws.store):
