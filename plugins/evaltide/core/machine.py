@@ -20,9 +20,8 @@ class Machine(Spec):
     @property
     def hardware(self) -> str:
         """The class within which timings compare."""
-        if self.label:
-            return f"{self.label}, {self.cores} cores"
-        return f"{self.cards} × {self.gpu}, {self.cores} cores" if self.gpu else f"{self.cpu}, {self.cores} cores"
+        model = self.label or (f"{self.cards} × {self.gpu}" if self.gpu else self.cpu)
+        return f"{model}, {self.cores} core{'s' * (self.cores != 1)}"
 
     def differences(self, before: "Machine") -> list[tuple[str, str, str]]:
         """(what, before, now) for everything that differs."""

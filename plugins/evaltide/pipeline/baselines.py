@@ -14,6 +14,7 @@ from evaltide.core.errors import UsageError
 from evaltide.core.past import Level, MoveKind
 from evaltide.core.verdicts import Verdict
 from evaltide.pipeline.incidents import baseline_accepted
+from evaltide.pipeline.report import update_issues
 from evaltide.pipeline.workspace import Workspace
 
 
@@ -155,13 +156,11 @@ def _move(ws: Workspace, db: Session, series: Series, level: Level, who: str) ->
 
 def _tell(ws: Workspace, project: str, token: str | None) -> list[str]:
     """The move is saved either way; what cannot be posted now waits in the outbox."""
-    from evaltide.pipeline.report import send
-
     with ws.store.read() as db:
         run = db.scalar(select(Run).filter_by(project=project, kind=RunKind.NIGHTLY).order_by(Run.id.desc()).limit(1))
-    if run is None or run.spec.github is None:
+    if run is None:
         return []
-    if not (token and run.post):
+    delivery = update_issues(ws, run.spec, token if run.post else None)
+    if run.spec.github and not (token and run.post):
         return ["GitHub was not told; the next nightly or `evaltide report --send` does that."]
-    delivery = send(ws, run.spec, token)
     return [*delivery.sent.values(), *(f"GitHub was not told yet: {why}" for why in set(delivery.failed.values()))]

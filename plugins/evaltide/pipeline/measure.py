@@ -50,11 +50,12 @@ def measure(
 
     if job.state == JobState.MEASURED and not again:
         return _Session(ws, run, job, tell).results()
-    _save(ws, job, state=JobState.MEASURING, attempt=job.attempt + (job.state != JobState.MEASURING))
-    spec = run.spec
-    setting = Setting(
-        spec, run.request.get("runtime") or spec.runtime, tell, sink, token, run.revision if run.fork else None
-    )
+    spec, resuming = run.spec, job.state == JobState.MEASURING
+    _save(ws, job, state=JobState.MEASURING, attempt=job.attempt + (not resuming))
+    runtime = run.request.get("runtime") or spec.runtime
+    if runtime == "auto" and resuming and job.runtime == "docker":
+        runtime = "docker"  # an engine that went away is an outage, and no reason to give up the container
+    setting = Setting(spec, runtime, tell, sink, token, run.revision if run.fork else None)
     try:
         with bench(ws, job, setting) as opened:
             _adopt_key(ws, job, opened)
