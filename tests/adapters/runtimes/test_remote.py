@@ -115,6 +115,7 @@ def test_an_engine_cut_off_in_mid_trial_gives_no_exit_code_and_keeps_no_containe
     assert remote.run("echo back").output == "back\n"
 
 
+@pytest.mark.full
 def test_an_engine_that_falls_silent_is_not_taken_for_a_task_that_hangs(proxy, remote, monkeypatch):
     monkeypatch.setattr(session, "_GRACE", 0.5)
 

@@ -4,16 +4,32 @@ import functools
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
-from evaltide.adapters.runtimes.base import Lease, Say
+from evaltide.adapters.runtimes.base import Image, Lease, Say
 from evaltide.adapters.runtimes.host import Hardware
 from evaltide.adapters.runtimes.locks import locked, try_lock
 from evaltide.core.errors import UnavailableError
+from evaltide.core.machine import Machine
 
 _POLL = 0.02
 _Unit = TypeVar("_Unit", int, str)
+
+
+class Lessor:
+    """The part of a runtime that depends only on its hardware."""
+
+    hardware: Hardware
+
+    def cards(self) -> int:
+        return len(self.hardware.cards)
+
+    def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
+        return lease(self.hardware, cores, cards, say)
+
+    def describe(self, lease: Lease, image: Image) -> Machine:
+        return self.hardware.describe(lease, image)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import re
 import secrets
 import shlex
 import tempfile
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +13,15 @@ from docker.errors import APIError
 
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.home import Home
-from evaltide.adapters.runtimes import host, leases
+from evaltide.adapters.runtimes import host
 from evaltide.adapters.runtimes.base import Execution, Exit, Image, Lease, Say, Sink
 from evaltide.adapters.runtimes.docker import container
 from evaltide.adapters.runtimes.docker.engine import FAILURES, Engine, reason
 from evaltide.adapters.runtimes.docker.images import Images
 from evaltide.adapters.runtimes.docker.session import Lost, Session
 from evaltide.adapters.runtimes.docker.transfer import Binds, Copies
+from evaltide.adapters.runtimes.leases import Lessor
 from evaltide.core.errors import SurroundingsError, UsageError
-from evaltide.core.machine import Machine
 
 _UNSEEN = re.compile(r"(?i)bind source path does not exist|mounts denied")
 _REFUSED = re.compile(r'(?i)minimum memory limit|rlimit|"/bin/sh"|exec format|invalid environment')
@@ -42,7 +41,7 @@ class _Python:
     path: str = ""
 
 
-class DockerRuntime:
+class DockerRuntime(Lessor):
     name = "docker"
 
     def __init__(self, engine: Engine, home: Home) -> None:
@@ -53,6 +52,7 @@ class DockerRuntime:
         self._sessions: set[Session] = set()
         self._aborted: set[Session] = set()
         self._swept = False
+        self.hardware = self._find_hardware()
 
     @classmethod
     def connect(cls, home: Home) -> "DockerRuntime":
@@ -66,15 +66,6 @@ class DockerRuntime:
     def locate(self, workspace: Path, name: str | None = None) -> str:
         return container.WORKSPACE if name is None else f"{container.INPUTS}/{name}"
 
-    def cards(self) -> int:
-        return len(self.hardware.cards)
-
-    def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
-        return leases.lease(self.hardware, cores, cards, say)
-
-    def describe(self, lease: Lease, image: Image) -> Machine:
-        return self.hardware.describe(lease, image)
-
     def execute(self, execution: Execution, sink: Sink) -> Exit:
         return self._execute(execution, self._python(execution.image.id).path, sink)
 
@@ -83,8 +74,7 @@ class DockerRuntime:
             self._aborted.add(session)
             session.close()
 
-    @cached_property
-    def hardware(self) -> host.Hardware:
+    def _find_hardware(self) -> host.Hardware:
         info, here = self.engine.info, host.this_machine()
         if self.engine.is_local and info["KernelVersion"] == here.kernel:
             # A worker in a container has no nvidia-smi of its own.

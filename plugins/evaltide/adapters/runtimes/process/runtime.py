@@ -9,20 +9,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from evaltide.adapters.home import Home
-from evaltide.adapters.runtimes import leases
 from evaltide.adapters.runtimes.base import Execution, Exit, Image, Lease, Say, Sink
 from evaltide.adapters.runtimes.environment import certificates, environment, network_settings, ulimits
 from evaltide.adapters.runtimes.host import this_machine
+from evaltide.adapters.runtimes.leases import Lessor
 from evaltide.adapters.runtimes.process.interpreter import Interpreter
 from evaltide.core.errors import SurroundingsError
-from evaltide.core.machine import Machine
 
 _INHERITED = ("USER", "LOGNAME", "TZ", "LD_LIBRARY_PATH", "CUDA_HOME")
 _CHUNK = 1 << 20
@@ -34,7 +33,7 @@ _SUPERVISOR = (
 )
 
 
-class ProcessRuntime:
+class ProcessRuntime(Lessor):
     name = "process"
 
     def __init__(self, home: Home) -> None:
@@ -47,15 +46,6 @@ class ProcessRuntime:
 
     def locate(self, workspace: Path, name: str | None = None) -> str:
         return str(workspace.absolute() if name is None else _links(workspace) / name)
-
-    def cards(self) -> int:
-        return len(self.hardware.cards)
-
-    def lease(self, cores: int, cards: int, say: Say) -> AbstractContextManager[Lease]:
-        return leases.lease(self.hardware, cores, cards, say)
-
-    def describe(self, lease: Lease, image: Image) -> Machine:
-        return self.hardware.describe(lease, image)
 
     def execute(self, execution: Execution, sink: Sink) -> Exit:
         private = Path(tempfile.mkdtemp(prefix="evaltide-"))  # short, since sockets are made in it
