@@ -3,12 +3,14 @@
 import math
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from evaltide.core.errors import UsageError
 from evaltide.pipeline.report import report, send
 from tests.support.github import BOT
+from tests.support.servers import postgres
 from tests.support.verdicts import Ledger, passed, regressed
 
 
@@ -103,6 +105,16 @@ report(ws, int(sys.argv[2]), sys.argv[3])
 """
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.full)])
+def either_database(request, monkeypatch):
+    with ExitStack() as stack:
+        if request.param == "postgres":
+            port, url = stack.enter_context(postgres())
+            monkeypatch.setenv("EVALTIDE_DATABASE_URL", url.format(port=port))
+        yield
+
+
+@pytest.mark.usefixtures("either_database")
 def test_two_reporters_at_once_leave_one_issue(ledger, github, ends):
     run_id = ledger.record(ends[1], [regressed(*ends)])
     github.fail("POST", "/issues$", 429, headers={"Retry-After": 1})  # holds the first between looking and creating
@@ -116,6 +128,8 @@ def test_two_reporters_at_once_leave_one_issue(ledger, github, ends):
         reporter.communicate()
     assert [reporter.returncode for reporter in reporters] == [0, 0]
     assert len(github.issues) == 1
+    report(ledger.ws, ledger.record(ends[1], [passed()]), github.token)
+    assert github.issues[0]["state"] == "closed"
 
 
 @pytest.mark.parametrize("knows_the_range", [True, False])

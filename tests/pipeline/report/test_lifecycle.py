@@ -72,6 +72,9 @@ def test_what_a_person_closed_reopens_only_for_a_worse_level(github, night, ends
     for value in (0.8, 0.79):
         assert "a person closed it" in night(regressed(*ends, value=value)).report_notes[0]
     assert github.writes == []
+    github.fail("PATCH", "", 502)
+    github.fail("PATCH", "", 403)
+    assert night(regressed(*ends, value=0.5)).delivery_error
     night(regressed(*ends, value=0.5))
     assert [issue["state"] for issue in github.issues] == ["open"]
 

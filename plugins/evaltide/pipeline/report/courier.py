@@ -78,9 +78,11 @@ class Courier:
             issue, verb = self._create_issue(post), "Opened"
         unsent = [note for note in post.notes if note.key not in self.receipt.notes]
         dismissed = issue.state == "closed" and not self.receipt.closed
-        if dismissed and post.is_open and not any(note.escalates for note in unsent):
-            self._record(dismissed=True, notes=tuple(note.key for note in post.notes))
-            return f"Left closed, as a person closed it: {issue.html_url}"
+        if dismissed and post.is_open:
+            if not any(note.escalates for note in unsent):
+                self._record(dismissed=True, notes=tuple(note.key for note in post.notes))
+                return f"Left closed, as a person closed it: {issue.html_url}"
+            self._record(closed=True)  # ours to reopen from here on, even if only the comment gets through now
         for note in unsent:
             self._comment(issue.number, note)
         fields = self._edits(issue, post)

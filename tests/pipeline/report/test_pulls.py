@@ -5,21 +5,12 @@ import math
 import pytest
 
 from evaltide.adapters.config import load_spec
-from evaltide.adapters.github import http
 from evaltide.adapters.home import Home
 from evaltide.core.specs import ProjectSpec
 from evaltide.pipeline.pulls import pull_request
 from evaltide.pipeline.report import send
 from evaltide.pipeline.workspace import Workspace
-from tests.support.github import GitHubStandIn
 from tests.support.projects import Sandbox, gives
-
-
-@pytest.fixture
-def github(monkeypatch):
-    monkeypatch.setattr(http, "PAUSES", ())
-    with GitHubStandIn() as standin:
-        yield standin
 
 
 @pytest.fixture
@@ -169,7 +160,7 @@ def test_an_unknown_origin_counts_as_a_fork_except_in_a_plain_local_repository(g
     assert is_fork("https://git.acme.test/code.git")
     assert not is_fork("/srv/code", github.token, github=github.config)
     assert is_fork("/srv/code", github=github.config)
-    github.fail("GET", "", 503)
+    github.fail("GET", "", 503, times=math.inf)
     assert is_fork("/srv/code", github.token, github=github.config)
 
 
