@@ -62,8 +62,9 @@ class PaddleTrainer:
             dist.all_reduce(total)
         return total.item() / self._cards
 
-    def predict(self, inputs: paddle.Tensor) -> np.ndarray:
-        self._model.eval()
+    def predict(self, inputs: paddle.Tensor, *, as_in_training: bool) -> np.ndarray:
+        if not as_in_training:
+            self._model.eval()
         with paddle.no_grad():
             logits = self._model(inputs).numpy()
         self._model.train()

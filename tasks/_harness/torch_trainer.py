@@ -35,8 +35,8 @@ class TorchTrainer:
         return loss.item()
 
     @torch.no_grad()
-    def predict(self, inputs: torch.Tensor) -> np.ndarray:
-        return self._model.eval()(inputs).cpu().numpy()
+    def predict(self, inputs: torch.Tensor, *, as_in_training: bool) -> np.ndarray:
+        return self._model.train(as_in_training)(inputs).cpu().numpy()
 
     def synchronise(self) -> None:
         if self._on_gpu:

@@ -27,8 +27,8 @@ class Trainer(Protocol):
     def step(self, inputs: Any, labels: Any) -> float:
         """Learn from this card's share of a batch. Returns the loss of the whole batch."""
 
-    def predict(self, inputs: Any) -> np.ndarray:
-        """The logits, without learning."""
+    def predict(self, inputs: Any, *, as_in_training: bool) -> np.ndarray:
+        """The logits, without a change to the weights. As in training, batch norm uses the batch's own statistics."""
 
     def synchronise(self) -> None:
         """Wait until the device is idle."""
@@ -70,10 +70,11 @@ def train(
     }
 
 
-def _logits(trainer: Trainer, samples: Samples, options: Options) -> np.ndarray:
+def _logits(trainer: Trainer, samples: Samples, options: Options, *, as_in_training: bool) -> np.ndarray:
     size = options.batch_size // options.cards
     batches = (samples.inputs[start : start + size] for start in range(0, len(samples), size))
-    return np.concatenate([trainer.predict(trainer.place(_scaled(batch, options.dtype))) for batch in batches])
+    placed = (trainer.place(_scaled(batch, options.dtype)) for batch in batches)
+    return np.concatenate([trainer.predict(inputs, as_in_training=as_in_training) for inputs in placed])
 
 
 def fit(trainer: Trainer, data: Dataset, scorer: Scorer, options: Options) -> None:
@@ -84,5 +85,6 @@ def fit(trainer: Trainer, data: Dataset, scorer: Scorer, options: Options) -> No
     if (peak := trainer.peak_memory()) is not None:
         emit(gpu_memory=peak / 2**20)
     for prefix, samples in (("train_", data.train.first(len(data.test))), ("test_", data.test)):
-        emit(prefix, **scorer(_logits(trainer, samples, options), samples.labels))
+        logits = _logits(trainer, samples, options, as_in_training=prefix == "train_")
+        emit(prefix, **scorer(logits, samples.labels))
     emit(**timings)

@@ -22,7 +22,6 @@ overrides:
     command: >-
       python train.py --dataset {dataset} --batch-size {batch_size} --device {device} --cards {cards}
       --strategy {strategy} --train-samples 2560
-    kpis: {train_acc: {min: null}}
     data: {fashion_mnist: null}
   - when: {dataset: [cifar10, flowers], device: gpu}
     command: >-

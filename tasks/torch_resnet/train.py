@@ -32,7 +32,7 @@ def resnet(blocks: int, channels: int, classes: int) -> nn.Module:
 
 
 def main() -> None:
-    defaults = {"batch_size": 32, "learning_rate": 0.002, "train_samples": 6400, "test_samples": 1000}
+    defaults = {"batch_size": 32, "learning_rate": 0.002, "train_samples": 3200, "test_samples": 1000}
     options = parse(__doc__, BLOCKS, images.DATASETS, several_cards=False, **defaults)
     start(options)
     data = images.DATASETS[options.dataset](options)

@@ -40,7 +40,7 @@ class Softmax:
         self.weights -= self.rate * inputs.T @ (chances - np.eye(2)[labels]) / len(labels)
         return scores.cost(logits, labels)
 
-    def predict(self, inputs):
+    def predict(self, inputs, as_in_training=True):
         return inputs @ self.weights
 
     def synchronise(self):
