@@ -2,7 +2,7 @@
 
 import pytest
 
-from evaltide.adapters.runtimes.host import host_cards
+from evaltide.adapters.runtimes.host import this_machine
 from evaltide.core.errors import SurroundingsError, UnavailableError
 from tests.support.engines import CARDS, EngineProxy, fake_nvidia_smi
 
@@ -66,7 +66,7 @@ def test_a_process_sees_exactly_its_leased_cards(open_bench):
 @pytest.mark.parametrize(("visible", "count"), [("1, 3", 2), (CARDS[2][:12], 1), ("", 0), ("-1", 0)])
 def test_a_worker_keeps_to_its_own_visible_devices(monkeypatch, visible, count):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert host_cards() == count
+    assert len(this_machine().cards) == count
 
 
 def test_a_broken_driver_means_no_cards(tmp_path, open_bench):

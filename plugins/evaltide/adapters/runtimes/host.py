@@ -78,11 +78,6 @@ def host_cores() -> tuple[int, ...]:
     return tuple(range(os.cpu_count() or 1))
 
 
-def host_cards() -> int:
-    """How many GPUs this process may use."""
-    return len(_list_cards())
-
-
 def parse_cards(listing: str) -> list[Card]:
     """The cards in the output of LIST_CARDS, within this process's CUDA_VISIBLE_DEVICES."""
     rows = csv.reader(listing.splitlines(), skipinitialspace=True)
