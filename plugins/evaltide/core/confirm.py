@@ -1,5 +1,6 @@
 """Decides from interleaved trials whether a suspect is real, and whose it is. docs/verdicts.md gives the method."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -12,7 +13,8 @@ FEWEST = 3  # trials of each revision for a KPI that varies
 _ENOUGH = 5  # with fewer, ranks alone cannot be clear
 _LOOKS = 10  # a longer budget looks more often, and so more strictly
 # The chance that equal revisions rank so: to stop early, to blame the code at the end, to leave it undecided.
-_EARLY, _FINAL, _DOUBT = 0.0016, 0.004, 0.005
+_EARLY, _FINAL, _DOUBT = 0.0006, 0.0035, 0.0045
+_OTHER_VIEW = 0.0016  # stricter than the end's, since each further view is a further chance to be wrong
 _MANY_TIMES = 2.5  # a ratio of timings that a shared core does not explain
 # For a timing whose noise is not yet known, as shares of its level: what must not be missed, and what a night may add.
 _TIMING_WORTH, _TIMING_NIGHT = 0.10, 0.25
@@ -30,7 +32,7 @@ class Question:
     usual: float | None = None  # how far a quiet night may fall from that level, where the history tells
     tolerance: float = 0.0  # how far both revisions may be from it before the environment is blamed
     repeats: int = 2  # trials of each that must give the very same value to be taken as exact
-    standing: bool = False  # it was failing last night, so it is the recovery that needs proof
+    standing: Attribution | None = None  # of last night's regression, so it is the recovery that needs proof
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def confirm(question: Question, new: Sequence[float], old: Sequence[float] | Non
     `new` begins with the trial that raised the suspicion. `old` is None where no good revision can be run.
     An answer that is given before the budget is spent is also given, for the same trials, after.
     """
-    if len(new) < 2 or (old is not None and len(old) < 2):
+    if len(new) < 2 or (old is not None and not old):
         return Answer(Attribution.UNDECIDED) if spent else None
     trials = _Trials(question, new, old)
     return trials.when_clear() or (trials.when_spent() if spent else None)
@@ -75,23 +77,25 @@ class _Trials:
             return None
         if self._clearly_worse() and self._new_is_bad():
             return self._answer(Attribution.CODE)
-        enough = self.exact or self.question.usual is not None or self.count >= _ENOUGH
         if self._both_are_bad():
             settled = self.exact or self.alone or self.shift.low <= 0 <= self._off(self.old) / 2 - self.shift.high
             far = self.expected is not None and _many_times(min(self.new), self.expected)
-            return self._both() if settled and (enough or far) else None
+            return self._both() if settled and (self.exact or far or self.count >= _ENOUGH) else None
         return self._answer(None) if self.exact or self._clearly_fine() else None
 
     def when_spent(self) -> Answer:
+        question, gap = self.question, min(self.new) - max(self.old)
         worse = not self.alone and self.shift.size > self.margin and self._new_is_bad()
-        if worse and (self.shift.chance <= _FINAL or _many_times(min(self.new), max(self.old))):
+        # With a budget too short for ranks, the history has to say what chance can do.
+        cut_short = self.count < _ENOUGH and gap > self.margin
+        shown = question.repeats <= FEWEST if self.exact else cut_short and gap > (question.usual or math.inf)
+        if worse and (shown or self.shift.chance <= _FINAL or _many_times(min(self.new), max(self.old))):
             return self._answer(Attribution.CODE)
         if self._both_are_bad():
-            return self._both()
-        if self.question.standing:
+            return self._answer(Attribution.UNDECIDED) if worse and self.shift.chance <= 2 * _DOUBT else self._both()
+        if question.standing:
             return self._answer(None if self._probably_recovered() else Attribution.UNDECIDED)
-        cut_short = self.count < _ENOUGH and self.shift.low > 0
-        only_new = self.question.usual is not None and self._beyond_chance(self.new)
+        only_new = question.usual is not None and self._beyond_chance(self.new)
         likely = self.shift.chance <= _DOUBT or cut_short or (only_new and self.shift.size > self._off(self.new) / 2)
         return self._answer(Attribution.UNDECIDED if worse and likely else None)
 
@@ -106,10 +110,10 @@ class _Trials:
         return self._answer(Attribution.UNDECIDED if self.alone else Attribution.ENVIRONMENT)
 
     def _shift(self) -> Shift:
-        """By all the ranks, unless a view that suits a busy machine is clearer, and clear enough to stop on."""
+        """By all the ranks, unless a view that suits a busy machine is clearer."""
         whole = shift(self.new, self.old)
         views = [shift_in_pairs(self.new, self.old), shift_at_best(self.new, self.old)] if self.question.timing else []
-        return min([whole, *(view for view in views if view.chance <= _EARLY)], key=lambda view: view.chance)
+        return min([whole, *(view for view in views if view.chance <= _OTHER_VIEW)], key=lambda view: view.chance)
 
     def _off(self, side: Sequence[float]) -> float:
         return 0.0 if self.expected is None else median(side) - self.expected
@@ -137,7 +141,9 @@ class _Trials:
         question, off = self.question, self._off(side)
         if self.expected is None or off <= max(question.margin, question.tolerance):
             return False
-        if question.usual is not None or self.exact or question.standing:
+        if sorted(side)[len(side) // 8] - self.expected <= max(question.margin, question.tolerance / 2):
+            return False  # some trials still reach the old level, so it is noise that has a second one
+        if question.usual is not None or self.exact or question.standing is Attribution.ENVIRONMENT:
             return True
         luck = max(question.margin, 3 * (median(side) - min(side)))
         return off > max(question.margin + luck, _TIMING_NIGHT * abs(self.expected) * question.timing)
@@ -151,7 +157,7 @@ class _Trials:
         small = max(question.margin, worth / 3)
         if self.expected is not None and max(later) - self.expected <= small:
             return True
-        if question.standing and self._off(later) > small:
+        if question.standing is Attribution.ENVIRONMENT and self._off(later) > small:
             return False
         change = shift(later, self.old)
         return change.size <= small and change.high <= worth
@@ -160,7 +166,8 @@ class _Trials:
         question, change = self.question, shift(self.new[1:], self.old)
         small = max(question.margin, question.effect / 3)
         bounded = change.high < question.effect or (self.count >= _ENOUGH and change.size <= question.margin)
-        return bounded and change.size <= small and self._off(self.new[1:]) <= max(small, question.usual or 0.0)
+        lingers = self._off(self.new[1:]) > max(small, question.usual or 0.0)
+        return bounded and change.size <= small and not (lingers and question.standing is Attribution.ENVIRONMENT)
 
 
 def _range(values: Sequence[float]) -> float:

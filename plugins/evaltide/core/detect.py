@@ -123,7 +123,7 @@ def _age(regime: Sequence[float], level: float, shift: float, scale: float) -> t
     A doubtful night counts as bad: a last good revision that is too early only widens the range, while one that is
     too late hides the change.
     """
-    shares = (max(0.0, min((night - level) / shift, 1.0)) - 0.45 for night in reversed(regime[1:][-_LONGEST:]))
+    shares = (max(0.0, min((night - level) / shift, 1.0)) - 0.45 for night in reversed(regime[1:]))
     sums = list(accumulate(shares))
     best = max(sums)
     doubt = 3 * (scale / shift) * (scale / shift)  # a likelihood ratio of 20, in these units

@@ -159,6 +159,13 @@ class KpiJudge:
     def _regressed_before(self) -> bool:
         return not self.tracked and self.standing is not None and self.standing.verdict is Verdict.REGRESSED
 
+    @property
+    def _known(self) -> Attribution | None:
+        """Whose last night's regression was."""
+        if self.standing is None or not self._regressed_before:
+            return None
+        return self.standing.attribution or Attribution.UNDECIDED
+
     def _against_baseline(self, baseline: Level) -> Ruling | Wanted:
         screening = screen(self.name, self.spec, self.values[0], baseline.value, self.past, alone=False)
         result = self._screened(baseline, screening)
@@ -194,11 +201,10 @@ class KpiJudge:
         before = (self.standing.value or 0.0) * (conversion(self.standing.unit, self.spec.unit) or 1.0)
         effect = max(worsening(before, screening.expected, self.spec.better), 0.0)
         worse = worsening(self.values[0], screening.expected, self.spec.better)
-        clearly = worse > max(screening.margin, min(screening.usual or 0.0, effect / 2))
+        clearly = worse > max(screening.margin, effect / 2, min(screening.usual or 0.0, effect * 0.75))
         if clearly and (self.standing.attribution is not Attribution.UNDECIDED or self.standing.last_good is None):
             return Ruling(self._failing(result, self.standing.attribution, None))
         question = self._question(screening, max(effect, worse), screening.expected)
-        question = replace(question, tolerance=min(screening.tolerance, max(effect / 2, screening.usual or 0.0)))
         return self._experiment(result, question, self.standing.last_good)
 
     def _screened(self, level: Level, screening: Screening) -> Result:
@@ -215,17 +221,16 @@ class KpiJudge:
         return replace(result, verdict=Verdict.IMPROVED) if improved else result
 
     def _question(self, screening: Screening, effect: float, expected: float | None) -> Question:
-        timing = self.spec.is_timing(self.name)
         return Question(
             self.spec.better,
             screening.margin,
             effect,
-            timing,
+            self.spec.is_timing(self.name),
             expected,
             screening.usual,
             screening.tolerance,
-            repeats(self.spec, self.values[0], self.past, screening, timing=timing),
-            self._regressed_before,
+            repeats(self.spec, self.values[0], self.past, screening),
+            self._known,
         )
 
     def _experiment(self, result: Result, question: Question, last_good: str | None) -> Ruling | Wanted:
@@ -235,16 +240,16 @@ class KpiJudge:
         usable = last_good is not None and not same and (bool(values) or len(references) < 2)
         answer = confirm(question, self.values, values if usable else None, spent=self.evidence.spent)
         if answer is None:
-            return Wanted(subject=True, reference=last_good if usable else None)
+            ahead = usable and len(self.values) > max(len(values), 1)
+            return Wanted(subject=not ahead, reference=last_good if usable else None)
         if answer.interval and result.baseline:
             low, high = (end / abs(result.baseline) for end in answer.interval)
             result = replace(result, interval=(low, high))
         if answer.attribution is None:
             return Ruling(self._cleared(result, values))
         attribution, note = answer.attribution, None
-        known = self.standing.attribution if self.standing and self._regressed_before else Attribution.UNDECIDED
-        if known is Attribution.CODE or (known is Attribution.ENVIRONMENT and attribution is Attribution.UNDECIDED):
-            attribution = known
+        if attribution is Attribution.UNDECIDED and self._known in (Attribution.CODE, Attribution.ENVIRONMENT):
+            attribution, note = self._known, "tonight's trials do not show that it has recovered"
         elif same and len(self.values) > 1:
             attribution, note = Attribution.ENVIRONMENT, "this revision passed before"
         elif attribution is Attribution.ENVIRONMENT:

@@ -43,7 +43,7 @@ def shift_in_pairs(new: Sequence[float], old: Sequence[float]) -> Shift:
 
 
 def shift_at_best(new: Sequence[float], old: Sequence[float]) -> Shift:
-    """Other work only ever slows a trial, so the lowest values are the cleanest: how many of `old` are below all `new`."""
+    """Other work only slows a trial, so the lowest values are the cleanest: how many `old` are below every `new`."""
     ahead = [value for value in old if value < min(new)] or [min(old)]
     count = len(ahead) if ahead[0] < min(new) else 0
     clean = shift(sorted(new)[: len(ahead)], ahead)

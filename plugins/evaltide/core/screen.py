@@ -69,13 +69,17 @@ def _by_history(plain: Screening, spec: KpiSpec, value: float, past: KpiPast, si
     baseline, margin = plain.expected, plain.margin
     beyond = worsening(value, baseline, spec.better) > margin
     off, drifted = worsening(value, signal.level, spec.better), worsening(signal.level, baseline, spec.better)
-    unusual = signal.alarm or signal.large or (spec.threshold is not None and off > signal.usual)
-    if not unusual and beyond and drifted > signal.usual + (margin if spec.threshold else signal.usual):
+    # Whoever sets a threshold wants changes of that size looked into, unless they are plainly the usual noise.
+    unusual = signal.alarm or signal.large or (spec.threshold is not None and off > signal.usual - signal.noise / 2)
+    far = drifted > (margin + signal.noise if spec.threshold else signal.usual)
+    if far and (past.standing or not unusual):
         # A drift too slow for the detector would otherwise become the normal level.
-        earliest = statistics.median(past.values[past.start :][:SUSTAINED])
-        if worsening(signal.level, earliest, spec.better) > signal.noise:
-            luck = max(worsening(earliest, baseline, spec.better), 0.0) if past.start else 0.0
-            return replace(plain, suspect=True, tolerance=signal.usual + luck, onset=past.start)
+        # But a level that has been the same since the earliest nights only shows that the baseline was a lucky one.
+        nights = past.values[past.start :]
+        earliest = statistics.median(nights[: len(nights) // 4 + 1] or [baseline])
+        if worsening(signal.level, earliest, spec.better) > signal.noise / 2:
+            luck = max(worsening(earliest, baseline, spec.better), 0.0)
+            return replace(plain, suspect=beyond, tolerance=signal.usual + luck, onset=past.start)
     # Several nights have already shown the change that raises an alarm. A lone night must be well out of the usual.
     tolerance = min(off / 2, signal.usual) if signal.alarm else signal.usual + signal.noise
     # Small steps add up: what counts is the distance from the baseline, so measure the margin from there.
@@ -90,7 +94,7 @@ def _by_history(plain: Screening, spec: KpiSpec, value: float, past: KpiPast, si
     )
 
 
-def repeats(spec: KpiSpec, value: float, past: KpiPast, screening: Screening, *, timing: bool) -> int:
+def repeats(spec: KpiSpec, value: float, past: KpiPast, screening: Screening) -> int:
     """How many equal trials of each revision show an exact KPI, and not a coarse one that happened to repeat."""
     nights = past.values[max(past.start - 1, 0) :][-MIN_HISTORY:]
     if len(set(nights)) > 1:
@@ -100,7 +104,7 @@ def repeats(spec: KpiSpec, value: float, past: KpiPast, screening: Screening, *,
         return 2
     if spec.threshold is None and screening.noise is not None:  # any change at all is suspect, on a few nights' word
         return 4
-    return 3 if timing else 2
+    return 2 if len(nights) >= 3 else 3
 
 
 def _signal(spec: KpiSpec, value: float, past: KpiPast) -> tuple[Signal | None, int]:
