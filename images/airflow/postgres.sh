@@ -13,4 +13,5 @@ if [ ! -d /data/cluster ]; then
     echo "CREATE DATABASE evaltide" | $as_postgres postgres --single -D /data/new postgres
     mv /data/new /data/cluster
 fi
+install -d -o postgres /var/run/postgresql
 exec $as_postgres postgres -D /data/cluster -c listen_addresses='*' -c max_connections=300
