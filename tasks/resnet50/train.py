@@ -13,8 +13,10 @@ from paddle.vision.models.resnet import BottleneckBlock
 def network(channels: int, classes: int) -> nn.Layer:
     model = resnet50(num_classes=classes)
     model.conv1 = nn.Conv2D(channels, 64, kernel_size=7, stride=2, padding=3, bias_attr=False)
+    # Blocks start as the identity, so a few steps already learn. Not those that shrink the image:
+    # their shortcuts alone would see only a corner of a small one.
     for layer in model.sublayers():
-        if isinstance(layer, BottleneckBlock):  # each block starts as the identity, so a few steps already learn
+        if isinstance(layer, BottleneckBlock) and layer.stride == 1:
             layer.bn3.weight.set_value(paddle.zeros_like(layer.bn3.weight))
     return model
 
