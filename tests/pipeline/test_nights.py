@@ -214,3 +214,12 @@ def test_a_subject_that_does_not_build_is_a_crash_of_its_code(box):
     box.repo.commit("Break", {"broken": ""})
     (result,) = box.run().results
     assert (result.verdict, result.cause, result.attribution) == ("crashed", "build_failed", "code")
+
+
+def test_a_result_file_that_the_trial_did_not_write_is_not_tonights(box):
+    (box.root / "tasks" / "net" / "metrics.json").write_text('{"acc": 0.9}')
+    box.task("net", command="true", results="metrics.json")
+    summary = box.run()
+    assert (verdicts(summary), "did not write it" in summary.notes[0]) == ({"acc": "missing"}, True)
+    box.task("net", command="cat metrics.json > same; cat same > metrics.json", results="metrics.json")
+    assert box.run().results[0].value == 0.9
