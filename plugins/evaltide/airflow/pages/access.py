@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from evaltide.airflow import names
 from evaltide.core.specs import ProjectSpec
-from evaltide.pipeline.views.common import NotFoundError, Scope, latest_run, projects
+from evaltide.pipeline.views.common import NotFoundError, Scope, followed_branch, projects
 from evaltide.pipeline.workspace import Workspace
 
 
@@ -76,7 +76,7 @@ class Visitor:
         visible = [name for name in projects(db) if name == project] if project else self.projects(db)
         if not visible:
             raise NoRunsError(f"{project} has no runs" if project else "there are no runs that you may see")
-        return Scope(visible[0], branch or latest_run(db, visible[0]).branch)
+        return Scope(visible[0], branch or followed_branch(db, visible[0]))
 
 
 class NoRunsError(NotFoundError):

@@ -20,7 +20,7 @@ LARGEST_ID = 2**31 - 1
 Id = Annotated[int, Path(ge=1, le=LARGEST_ID)]
 Number = Annotated[int, Query(ge=1, le=LARGEST_ID)]
 MaybeId = Annotated[int | None, Query(ge=1, le=LARGEST_ID)]
-Text = Annotated[str, Query(max_length=2000)]
+Text = Annotated[str, Query(max_length=2000, pattern=r"^[^\x00]*$")]
 
 router = APIRouter()
 

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from evaltide.adapters.github.links import Site
-from evaltide.adapters.store.models import Base, Run
+from evaltide.adapters.store.models import Base, Run, RunKind
 from evaltide.core.errors import UsageError
 from evaltide.core.specs import ProjectSpec
 
@@ -75,6 +75,12 @@ def latest_run(db: Session, project: str) -> Run:
     """The latest that was planned, or else the latest."""
     runs = select(func.max(Run.id)).filter_by(project=project)
     return db.get_one(Run, db.scalar(runs.where(Run.revision != "")) or db.scalar(runs))
+
+
+def followed_branch(db: Session, project: str) -> str:
+    """That of the latest nightly, or without one of the latest run."""
+    nights = select(Run.branch).filter_by(project=project, kind=RunKind.NIGHTLY).where(Run.revision != "")
+    return db.scalar(nights.order_by(Run.id.desc()).limit(1)) or latest_run(db, project).branch
 
 
 def run_lines(db: Session, *conditions: ColumnElement[bool], limit: int) -> list[RunLine]:

@@ -190,9 +190,9 @@ def _crashes(db: Session, scope: Scope, variant: str, points: Sequence[Point]) -
     """The nights on which a crash hid the KPI."""
     if not points:
         return []
-    jobs = select(Job.id).where(Job.variant == variant, Job.run_id > points[0].run, Job.verdict == Verdict.CRASHED)
-    crashed = _results().where(ResultRow.job_id.in_(jobs), ResultRow.kpi.is_(None))
-    rows = db.execute(crashed.where(*nightlies(scope.project, scope.branch)))
+    jobs = select(Job.id).join(Run).where(*nightlies(scope.project, scope.branch), Job.variant == variant)
+    crashed = db.scalars(jobs.where(Job.run_id > points[0].run, Job.verdict == Verdict.CRASHED)).all()
+    rows = db.execute(_results().where(ResultRow.job_id.in_(crashed), ResultRow.kpi.is_(None))) if crashed else []
     return [replace(_point(row, None), first_bad=None) for row in rows]
 
 

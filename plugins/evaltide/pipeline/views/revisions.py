@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from evaltide.adapters.store.models import Job, Run, TrialRow
+from evaltide.adapters.store.models import Job, Run, RunKind, TrialRow
 from evaltide.adapters.store.trials import load_trials
 from evaltide.core.errors import UsageError
 from evaltide.core.measurements import Trial, reading_of, value_of
@@ -52,13 +52,21 @@ class SideBySide:
 
 
 def side_by_side(db: Session, project: str, a: str, b: str, page: int = 1) -> SideBySide:
-    """With neither revision given, the latest run's own against its base or the revision before it."""
+    """By default `b` is the latest run's revision, and `a` its base or what was measured before it."""
     recent = run_lines(db, Run.project == project, Run.revision != "", Run.compared_at.is_not(None), limit=OFFERED)
-    known = list(dict.fromkeys(one for line in recent for one in (line.revision, line.base) if one))
-    second = _resolve(db, project, b) if b else next(iter(known), None)
-    first = _resolve(db, project, a) if a else next((one for one in known if one != second), None)
+    second = _resolve(db, project, b) if b else next((line.revision for line in recent), None)
+    first = _resolve(db, project, a) if a else _before(db, project, second)
     pairs = list(_pairs(db, project, first, second)) if first and second else []
     return SideBySide(first, second, paged(sorted(pairs, key=_worst_first), page, ROWS), recent)
+
+
+def _before(db: Session, project: str, revision: str | None) -> str | None:
+    runs = select(Run).filter_by(project=project).order_by(Run.id.desc()).limit(1)
+    if (run := db.scalar(runs.filter_by(revision=revision))) is None:
+        return None
+    earlier = runs.where(Run.id < run.id, Run.revision.not_in(["", run.revision]))
+    other = db.scalar(earlier.filter_by(kind=RunKind.NIGHTLY)) or db.scalar(earlier)
+    return run.base or (other.revision if other else None)
 
 
 def _worst_first(pair: Pair) -> tuple[bool, bool, float, str]:
@@ -73,7 +81,7 @@ def _resolve(db: Session, project: str, text: str) -> str:
     if text in found:
         return text
     runs = select(Run).filter_by(project=project).where(Run.revision != "").order_by(Run.id.desc()).limit(1)
-    as_ref = (Run.request["ref"].as_string() == text) | ((Run.branch == text) & (Run.kind == "nightly"))
+    as_ref = (Run.request["ref"].as_string() == text) | ((Run.branch == text) & (Run.kind == RunKind.NIGHTLY))
     if run := db.scalar(runs.where(as_ref | (Run.request["base"].as_string() == text))):
         return run.base if run.base and run.request.get("base") == text else run.revision
     commits = [one for one in found if short(one) != one and len(text) >= _SHORTEST_PREFIX]

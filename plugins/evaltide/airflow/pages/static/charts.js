@@ -151,7 +151,7 @@
       const incidents = spans.filter(({ x0, x1 }) => x0 < x1).map(({ incident, x0, x1 }, number) => ({
         ...tall, type: "rect", x0, x1, line: { width: 0 }, fillcolor: colour("bad", 0.1),
         name: "incident", legendgroup: "incident", showlegend: !number,
-        label: { text: `#${incident.issue_number ?? incident.id}`, textposition: "top center", font: { color: colour("bad"), size: 11 } },
+        label: { text: incident.issue_number ? `#${incident.issue_number}` : "", textposition: "top center", font: { color: colour("bad"), size: 11 } },
       }));
       return [...incidents, ...changes];
     }

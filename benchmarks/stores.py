@@ -1,0 +1,56 @@
+"""A synthetic store of many nights, in SQLite, for benchmarks."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from sqlalchemy import insert, text
+
+from evaltide.adapters.home import Home
+from evaltide.adapters.store.incidents import IncidentRow, SymptomRow
+from evaltide.adapters.store.models import Run
+from evaltide.core.specs import JobSpec, ProjectSpec
+from evaltide.core.variants import Variant
+from evaltide.pipeline.workspace import Workspace
+
+COUNT = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :count) "
+SERIES = """INSERT INTO series (project, branch, variant, kpi, data_version, runtime, hardware)
+    SELECT 'evaltide', 'main', 'model' || (i / :each), 'kpi' || (i % :each), '', 'docker', '' FROM n"""
+JOBS = """INSERT INTO jobs (run_id, variant, task, device, definition, digest, state, attempt, runtime, data_version,
+        hardware, crowded, notes, verdict)
+    SELECT :run, 'model' || i, 'model' || i, 'cpu', :definition, '', 'measured', 1, 'docker', '', '', 0, '[]',
+        CASE WHEN (i + :run) % 97 = 0 THEN 'flaky' ELSE 'pass' END FROM n"""
+RESULTS = """INSERT INTO results (run_id, job_id, series_id, variant, kpi, verdict, baseline, value, ratio, unit,
+        better, "limit", noise, trials)
+    SELECT :run, jobs.id, series.id, series.variant, kpi, 'pass', 100, noisy(), 0,
+        'ms', 'lower', '5%', 1, 1
+    FROM series JOIN jobs ON jobs.run_id = :run AND jobs.variant = series.variant"""
+BASELINES = """INSERT INTO baselines (series_id, kind, value, unit, after_run, who, reason, at)
+    SELECT series.id, 'first', 100, 'ms', 1, 'evaltide', '', created_at FROM series, runs WHERE runs.id = 1"""
+
+
+def fill(folder, variants, each, nights):
+    """A Workspace whose variants `model0`... have `each` KPIs `kpi0`..., at 100 ms with noise of 1%."""
+    ws = Workspace.open(Home(folder))
+    config = {"subject": {"git": "https://github.com/acme/framework"}, "schedule": "0 2 * * *"}
+    run = {"project": "evaltide", "branch": "main", "kind": "nightly", "request": {}}
+    run["config"] = ProjectSpec.model_validate(config).model_dump(mode="json")
+    kpis = {f"kpi{number}": {"better": "lower", "threshold": "5%", "unit": "ms"} for number in range(each)}
+    definition = Variant(task="model", spec=JobSpec(command="true", kpis=kpis, owner="core")).model_dump_json()
+    with ws.store.write() as db:
+        db.connection().connection.create_function("noisy", 0, partial(random.Random(0).gauss, 100, 1))
+        db.execute(text(COUNT + SERIES), {"count": variants * each, "each": each})
+        db.execute(text("PRAGMA cache_size=-1000000"))
+        for night in range(1, nights + 1):
+            at = datetime.now(UTC) - timedelta(days=nights - night)
+            own = {"id": night, "key": f"dag/{night}", "revision": f"{night:040x}", "created_at": at, "compared_at": at}
+            db.execute(insert(Run), run | own)
+            db.execute(text(COUNT + JOBS), {"count": variants, "run": night, "definition": definition})
+            db.execute(text(RESULTS), {"run": night})
+            if night % 5 == 0:
+                symptoms = [SymptomRow(variant=f"model{night % variants}", kpi="kpi0", state="failing", facts={})]
+                where = {"project": "evaltide", "branch": "main", "kind": "change", "key": str(night), "run_id": night}
+                db.add(IncidentRow(**where, opened_at=at, closed_at=None if night % 50 == 0 else at, symptoms=symptoms))
+        db.execute(text(BASELINES))
+    ws.store.close()
+    return Workspace.open(Home(folder))
