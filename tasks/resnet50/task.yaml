@@ -61,6 +61,6 @@ data:
     debian: dataset-fashion-mnist
     fallback: generated
 kpis:
-  train_acc: {better: higher, threshold: 20%}
+  train_acc: {better: higher, threshold: 15%}
   speed: {better: higher, threshold: 30%, unit: images/s}
   peak_memory: {better: lower, threshold: 20%, unit: MiB}

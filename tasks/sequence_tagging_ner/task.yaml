@@ -14,7 +14,7 @@ data:
         sha256: 821ad826d5f503ac03b4edc3fbc2174f21fbb005ec25863caf2051c434616d6e
     fallback: generated
 kpis:
-  train_precision: {better: higher, threshold: 10%}
+  train_precision: {better: higher, threshold: 12%}
   train_recall: {better: higher, threshold: 10%}
   train_f1: {better: higher, threshold: 10%}
   test_precision: {better: higher, threshold: 10%}

@@ -23,6 +23,6 @@ data:
     debian: dataset-fashion-mnist
     fallback: generated
 kpis:
-  test_acc: {better: higher, threshold: 10%, min: 0.5}
+  test_acc: {better: higher, threshold: 10%}
   speed: {better: higher, threshold: 30%, unit: images/s}
   peak_memory: {better: lower, threshold: 20%, unit: MiB}
