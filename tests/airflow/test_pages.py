@@ -193,6 +193,17 @@ def test_the_overview_stays_on_the_branch_of_the_nights(tmp_path):
     assert client_of(ledger.ws).get("api/").json()["grid"] == {"net": ["pass"]}
 
 
+def test_markup_in_a_variants_name_and_owner_stays_text_in_the_grid(tmp_path):
+    ledger = Ledger(tmp_path, subject={"git": "subject"})
+    ledger.task = {"owner": f'">{MARKUP}'}
+    ledger.record("a", [passed(f'">{MARKUP}')])
+    client = client_of(ledger.ws)
+    page = client.get("", params={"owner": f'">{MARKUP}'}).text
+    [cell] = re.findall(r'<td><a class="pass" href="/evaltide/([^"]*)"', page)
+    assert "<img" not in page
+    assert client.get(f"api/{cell}").json()["variant"] == f'">{MARKUP}'
+
+
 def test_accepting_needs_a_reason_and_the_value_that_was_seen(tmp_path):
     ledger = Ledger(tmp_path, subject={"git": "subject"})
     ledger.record("a", [passed()])

@@ -71,7 +71,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals["SIGNS"] = SIGNS
+    environment.globals |= {"SIGNS": SIGNS, "zip": zip}
     environment.filters |= {"amount": format_value, "change": change, "interval": interval, "percent": percent}
     environment.filters |= {"count": count, "short": short, "when": _when, "duration": _duration, "web": _web}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "json": lambda view: as_json(view).decode()}

@@ -12,9 +12,9 @@ from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
 from airflow.api_fastapi.core_api.security import bearer_scheme, get_user
 from airflow.configuration import conf
-from airflow.exceptions import AirflowNotFoundException
 from airflow.models import Connection, DagModel, DagRun, Log, TaskInstance
 from airflow.models.taskinstance import clear_task_instances
+from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.utils.session import create_session
 from airflow.utils.state import State
 from fastapi import HTTPException, Request
