@@ -32,8 +32,9 @@ def decide(kpi, past=None, *, base=None, crowded=False, **gives):
     variant = Variant(task="t", spec=JobSpec(command="true", kpis={"k": {"better": "lower"} | kpi}))
     sources = {name: itertools.cycle(v if isinstance(v, list) else [v]) for name, v in gives.items()}
     evidence = Evidence("new", [trial("new", next(sources["new"]))], {}, base, crowded)
-    for rounds in itertools.count(1):
-        judgement = judge(variant, past or Past(), replace(evidence, spent=rounds >= BUDGET))
+    rounds = itertools.count(1)
+    while True:
+        judgement = judge(variant, past or Past(), replace(evidence, spent=next(rounds) >= BUDGET))
         if not judgement.wanted:
             return judgement
         if any(want.subject for want in judgement.wanted):
@@ -146,7 +147,9 @@ def test_one_lucky_night_moves_nothing_but_a_lasting_improvement_does():
 
 
 def test_one_lucky_trial_does_not_end_a_regression():
-    standing = Result("t", "k", Verdict.REGRESSED, value=2.0, attribution=Attribution.CODE, last_good="old", first_bad="bad")
+    standing = Result(
+        "t", "k", Verdict.REGRESSED, value=2.0, attribution=Attribution.CODE, last_good="old", first_bad="bad"
+    )
     (result,) = decide({}, known(1.0, standing=standing), new=[1.0] + [2.0] * BUDGET, old=1.0).results
     assert (result.verdict, result.last_good, result.first_bad) == ("regressed", "old", "bad")
 

@@ -223,3 +223,9 @@ def test_a_result_file_that_the_trial_did_not_write_is_not_tonights(box):
     assert (verdicts(summary), "did not write it" in summary.notes[0]) == ({"acc": "missing"}, True)
     box.task("net", command="cat metrics.json > same; cat same > metrics.json", results="metrics.json")
     assert box.run().results[0].value == 0.9
+
+
+def test_a_report_of_tests_that_was_never_written_fails_the_task(box):
+    box.task("net", results="junit.xml")
+    (result,) = box.run().results
+    assert (result.verdict, result.cause) == ("crashed", "missing_result_file")

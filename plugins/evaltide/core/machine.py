@@ -1,5 +1,7 @@
 """The machine that a trial ran on."""
 
+from pydantic import Field
+
 from evaltide.core.specs import Spec
 
 
@@ -15,7 +17,7 @@ class Machine(Spec):
     label: str | None = None  # EVALTIDE_HARDWARE, which stands in for the models
     image: str | None = None
     python: str | None = None
-    packages: dict[str, str] = {}
+    packages: dict[str, str] = Field(default_factory=dict)
 
     @property
     def hardware(self) -> str:

@@ -15,8 +15,8 @@ from evaltide.adapters.runtimes.base import Execution, Exit, Image, Input, Lease
 from evaltide.adapters.subjects.base import Installation
 from evaltide.core.errors import SurroundingsError
 from evaltide.core.machine import Machine
-from evaltide.core.measurements import PEAK_MEMORY, WALL_TIME, Failure, Reading
-from evaltide.core.specs import KpiSpec
+from evaltide.core.measurements import PEAK_MEMORY, WALL_TIME, Failure, Reading, Trial, reading_of
+from evaltide.core.specs import JobSpec, KpiSpec
 from evaltide.core.triage import triage
 from evaltide.core.variants import Variant
 
@@ -83,6 +83,7 @@ def execute(setup: Setup, revision: str, installation: Installation, workspace: 
             log, _explain(log, ended, failure, setup.machine), ended.code, ended.seconds, readings, (), declared
         )
     notes += [*scanner.problems, *filed.problems]
+    failure = failure or _unwritten(spec, workspace, Trial(revision, readings))
     return Outcome(log, failure, ended.code, ended.seconds, readings, tuple(notes), declared)
 
 
@@ -135,6 +136,16 @@ def _execution(setup: Setup, revision: str, installation: Installation, workspac
 def _own_readings(ended: Exit) -> dict[str, Reading]:
     memory = {} if ended.peak_memory is None else {PEAK_MEMORY: Reading((ended.peak_memory / 1024**2,), "MiB")}
     return {WALL_TIME: Reading((ended.seconds,), "s")} | memory
+
+
+def _unwritten(spec: JobSpec, workspace: Path, trial: Trial) -> Failure | None:
+    """A result file that is absent or empty, such as a report of tests, where no missing KPI would show it."""
+    if all(reading_of(trial, name, kpi) for name, kpi in spec.kpis.items()):
+        for glob in spec.results:
+            if not any(path.stat().st_size for path in files_within(workspace, [glob])):
+                advice = "Make the command write it, or take it out of `results` in task.yaml."
+                return Failure("missing_result_file", f"the trial wrote nothing to {glob}", advice)
+    return None
 
 
 def _explain(log: bytes, ended: Exit, failed_test: Failure | None, machine: Machine) -> Failure:

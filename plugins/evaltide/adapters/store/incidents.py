@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from evaltide.core.findings import Finding
 from evaltide.core.incidents import Event, EventKind, Incident, Onset, Slot, Symptom
 
 T = TypeVar("T")
-_adapter = functools.cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def to_json(value: object) -> dict[str, Any]:
