@@ -10,13 +10,13 @@ from sqlalchemy.orm import Session
 
 from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
 from evaltide.adapters.store.results import find_results
+from evaltide.core.detect import WINDOW
 from evaltide.core.parity import parity_checks
 from evaltide.core.past import BY_A_PERSON, KpiPast, Level, MoveKind, Past
 from evaltide.core.quantities import conversion
 from evaltide.core.variants import Variant
 from evaltide.core.verdicts import FAILURES, Verdict
 
-WINDOW = 100  # nights that the judge sees
 _FAILURES = {verdict.value for verdict in FAILURES}
 
 
