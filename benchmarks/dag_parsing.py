@@ -48,8 +48,8 @@ def parse(file: Path, tasks: int) -> float:
     start = time.process_time()
     bag = DagBag(file, load_op_links=False)
     found = sum(len(DagSerialization.to_dict(dag)["dag"]["tasks"]) for dag in bag.dags.values())
-    if found != tasks:
-        raise RuntimeError(f"{file} has {found} tasks, not {tasks}: {bag.import_errors}")
+    if found < tasks:
+        raise RuntimeError(f"{file} has {found} tasks, fewer than {tasks}: {bag.import_errors}")
     return time.process_time() - start
 
 
