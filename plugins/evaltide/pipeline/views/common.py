@@ -86,7 +86,7 @@ def followed_branch(db: Session, project: str) -> str:
 def run_lines(db: Session, *conditions: ColumnElement[bool], limit: int) -> list[RunLine]:
     """Newest first."""
     columns: tuple[Any, ...] = (Run.id, Run.key, Run.kind, Run.created_at, Run.revision, Run.request["ref"].as_string())
-    query = select(*columns, Run.base, Run.pr, Run.compared_at.is_not(None), Run.error).where(*conditions)
+    query: Any = select(*columns, Run.base, Run.pr, Run.compared_at.is_not(None), Run.error).where(*conditions)
     return [RunLine(*row) for row in db.execute(query.order_by(Run.id.desc()).limit(limit))]
 
 

@@ -192,7 +192,9 @@ def _crashes(db: Session, scope: Scope, variant: str, points: Sequence[Point]) -
         return []
     jobs = select(Job.id).join(Run).where(*nightlies(scope.project, scope.branch), Job.variant == variant)
     crashed = db.scalars(jobs.where(Job.run_id > points[0].run, Job.verdict == Verdict.CRASHED)).all()
-    rows = db.execute(_results().where(ResultRow.job_id.in_(crashed), ResultRow.kpi.is_(None))) if crashed else []
+    if not crashed:
+        return []
+    rows: Any = db.execute(_results().where(ResultRow.job_id.in_(crashed), ResultRow.kpi.is_(None)))
     return [replace(_point(row, None), first_bad=None) for row in rows]
 
 

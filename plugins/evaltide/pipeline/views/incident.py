@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
@@ -59,7 +60,7 @@ def incident_lines(db: Session, *conditions: ColumnElement[bool], limit: int) ->
     """Newest first."""
     row = IncidentRow
     failing = select(func.count()).where(SymptomRow.incident_id == row.id, SymptomRow.state == SymptomState.FAILING)
-    query = select(row.id, row.title, row.opened_at, row.closed_at, row.last_good, row.first_bad)
+    query: Any = select(row.id, row.title, row.opened_at, row.closed_at, row.last_good, row.first_bad)
     query = query.add_columns(row.issue_number, row.issue_url, row.dismissed, failing.scalar_subquery())
     return [IncidentLine(*found) for found in db.execute(query.where(*conditions).order_by(row.id.desc()).limit(limit))]
 
