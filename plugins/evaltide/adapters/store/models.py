@@ -120,7 +120,7 @@ class Job(Base):
     """One variant in one run, with all that a worker needs to measure it."""
 
     __tablename__ = "jobs"
-    __table_args__ = (UniqueConstraint("run_id", "variant"), Index(None, "variant", "run_id"))
+    __table_args__ = (UniqueConstraint("run_id", "variant"), Index(None, "variant", "run_id", "verdict"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))

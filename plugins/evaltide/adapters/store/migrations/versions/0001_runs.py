@@ -111,7 +111,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
         sa.UniqueConstraint("run_id", "variant", name=op.f("uq_jobs_run_id")),
     )
-    op.create_index(op.f("ix_jobs_variant"), "jobs", ["variant", "run_id"], unique=False)
+    op.create_index(op.f("ix_jobs_variant"), "jobs", ["variant", "run_id", "verdict"], unique=False)
     op.create_table(
         "progress",
         sa.Column("id", sa.Integer(), nullable=False),
