@@ -55,6 +55,7 @@ def unpacked(digest: str, blobs: Blobs, home: Home) -> Path:
 
     def extract(folder: Path) -> None:
         with tarfile.open(fileobj=io.BytesIO(blobs.get(digest))) as archive:
-            archive.extractall(folder, filter="data")
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4
+            archive.extractall(folder)
 
     return cache.entry(home, "snapshots", digest, extract)
