@@ -76,14 +76,15 @@ def value_cells(result: Result) -> tuple[object, ...]:
     )
 
 
-def print_results(results: Sequence[Result]) -> None:
+def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
+    """What one of `errors` will say is not said here too."""
     rows = ((result.variant, result.kpi or "–", *value_cells(result)) for result in results)
     print_table(("Variant", "KPI", *VALUE_COLUMNS), rows, VALUE_COLUMNS[:-1])
     out = console()
     out.print()
     explained: dict[str, list[str]] = {}
     for result in results:
-        if explanation := _explanation(result):
+        if (explanation := _explanation(result)) and not any(error.endswith(explanation) for error in errors):
             explained.setdefault(explanation, []).append(" ".join(filter(None, (result.variant, result.kpi))))
     for explanation, names in explained.items():
         subject = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
@@ -106,7 +107,7 @@ def print_summary(summary: "Summary", *, as_json: bool = False) -> None:
         print_json(summary.as_json())
     else:
         if summary.results:
-            print_results(summary.results)
+            print_results(summary.results, summary.errors)
         for variant, failure in summary.crashes.items():
             lines = [f"  | {line}" for line in failure.evidence.splitlines()] + [f"  {failure.advice}"]
             out.print(text("\n".join([f"{variant}: {failure.cause}", *lines]).rstrip()), soft_wrap=True)

@@ -1,6 +1,7 @@
 """What a run came to, for the terminal, the pages and the DAG's colour."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,10 +52,11 @@ def summarize(ws: Workspace, run_id: int) -> Summary:
         crashes = {row.variant: row.failure for row in rows if row.failure}
 
     faults = [(UsageError.exit_code, problem) for problem in run.problems]
+    unfinished = [job for job in jobs if job.state in (JobState.PLANNED, JobState.MEASURING)]
     faults += [
-        (job.error_code or SurroundingsError.exit_code, f"{job.variant}: {job.reason or INTERRUPTED}")
-        for job in jobs
-        if job.state in (JobState.PLANNED, JobState.MEASURING)
+        (code, error)
+        for code in sorted({_code(job) for job in unfinished})
+        for error in _said_once((job.variant, job.reason or INTERRUPTED) for job in unfinished if _code(job) == code)
     ]
     if run.error:
         faults.append((run.error_code or UsageError.exit_code, run.error))
@@ -64,7 +66,7 @@ def summarize(ws: Workspace, run_id: int) -> Summary:
         faults.append((SurroundingsError.exit_code, run.delivery_error))
     codes = {code for code, _ in faults}
     code = exit_code(results, misconfigured=bool(codes), surroundings_failed=SurroundingsError.exit_code in codes)
-    notes = [*run.notes, *_job_notes(jobs)]
+    notes = [*run.notes, *_said_once((job.variant, note) for job in jobs for note in job.notes)]
     if run.untouched:
         notes.append("The change touches no watched path, so nothing was measured.")
         code = code if codes else 0
@@ -74,12 +76,15 @@ def summarize(ws: Workspace, run_id: int) -> Summary:
     return Summary(run_id, run.revision, run.base, results, crashes, notes + run.report_notes, errors, code)
 
 
-def _job_notes(jobs: Any) -> list[str]:
-    """A note that several variants share is said once."""
+def _code(job: Any) -> int:
+    return int(job.error_code or SurroundingsError.exit_code)
+
+
+def _said_once(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Of variants and their notes, one line for each note, however many variants share it."""
     variants: dict[str, list[str]] = defaultdict(list)
-    for job in jobs:
-        for note in job.notes:
-            variants[note].append(job.variant)
+    for variant, note in notes:
+        variants[note].append(variant)
     return [
         f"{', '.join(names) if len(names) < 4 else f'{len(names)} variants'}: {note}"
         for note, names in variants.items()

@@ -174,8 +174,12 @@ def test_with_no_base_and_no_tool_the_message_gives_the_ways_out(docker_bench, b
 
 @pytest.mark.docker
 @pytest.mark.full
-@pytest.mark.skipif(not debian.tool(), reason="neither mmdebstrap nor debootstrap is installed")
+@pytest.mark.skipif(not shutil.which("apt-get"), reason="the base is made with apt")
 def test_where_containers_reach_no_packages_the_base_is_made_on_the_host(docker_bench, folder, monkeypatch):
+    which = shutil.which
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **more: None if "debootstrap" in name or "mmdeb" in name else which(name, **more)
+    )
     stand_in = f"evaltide/{folder.name}:base"
     monkeypatch.setattr(debian, "OFFICIAL", docker_bench.image.id)
     monkeypatch.setattr(debian, "stand_in_tag", lambda: stand_in)

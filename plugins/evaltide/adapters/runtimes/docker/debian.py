@@ -6,13 +6,16 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from evaltide.adapters.bundled import bundled
+from evaltide.adapters.debian import files_of
 from evaltide.adapters.runtimes.base import Say
 from evaltide.adapters.runtimes.docker import archives
 from evaltide.adapters.runtimes.docker.engine import Engine
-from evaltide.core.errors import SurroundingsError, UsageError
+from evaltide.core.errors import SurroundingsError, UnavailableError, UsageError
 
 SUITE = "bookworm"
 OFFICIAL = f"debian:{SUITE}-slim"
@@ -24,21 +27,27 @@ def stand_in_tag() -> str:
     return f"evaltide/debian:{SUITE}-{hashlib.sha256(_packages().encode()).hexdigest()[:12]}"
 
 
-def tool() -> str | None:
-    """The program that can make the base here."""
-    path = os.pathsep.join([*os.get_exec_path(), *(["/usr/sbin"] if os.getuid() == 0 else [])])
-    return shutil.which("mmdebstrap", path=path) or (
-        shutil.which("debootstrap", path=path) if os.getuid() == 0 else None
-    )
+@contextmanager
+def _tool(scratch: Path, why: str, say: Say) -> Iterator[str]:
+    """The program that can make the base here. mmdebstrap is scripts alone, which also run from its unpacked package."""
+    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    names = ["mmdebstrap", "debootstrap"] if os.getuid() == 0 else ["mmdebstrap"]
+    program = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    with ExitStack() as unpacked:
+        if program is None:
+            with suppress(UnavailableError):
+                files = unpacked.enter_context(files_of("mmdebstrap", scratch, say))
+                program = next((str(file) for file in files if file.match("bin/mmdebstrap")), None)
+        if program is None:
+            raise UsageError(
+                f"there is no base image: {why}. Install mmdebstrap so that evaltide can make one, {_WAYS_OUT}"
+            )
+        yield program
 
 
 def make_stand_in(engine: Engine, why: str, say: Say) -> None:
-    if (program := tool()) is None:
-        raise UsageError(
-            f"there is no base image: {why}. Install mmdebstrap so that evaltide can make one, {_WAYS_OUT}"
-        )
-    say(f"Making the base image from Debian's packages, once, in a minute or two: {why}")
-    with tempfile.TemporaryDirectory(prefix="evaltide-base-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="evaltide-base-") as scratch, _tool(Path(scratch), why, say) as program:
+        say(f"Making the base image from Debian's packages, once, in a minute or two: {why}")
         if Path(program).name == "mmdebstrap":
             target = Path(scratch, "base.tar")
             options = ["--variant=apt", *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in _UNWANTED)]
@@ -58,9 +67,9 @@ def make_stand_in(engine: Engine, why: str, say: Say) -> None:
 
 
 def _run(command: list[str]) -> None:
-    pipe = subprocess.PIPE
+    env = os.environ | {"PATH": os.pathsep.join([*os.get_exec_path(), str(Path(command[0]).parent)])}  # its helpers
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=subprocess.STDOUT, text=True
+        command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         try:
             said = process.communicate()[0]
