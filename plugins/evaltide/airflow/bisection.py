@@ -34,11 +34,11 @@ def bisection_dag(project: Project, default_args: Mapping[str, Any]) -> DAG:
         auto_register=False,
     )
     step: dict[str, Any] = {"dag": dag, "home": Home.beside(project.root), "priority_weight": PRIORITY}
-    plan = ChooseOperator(task_id=names.PLAN, **step)
+    plan = ChooseOperator.at(task_id=names.PLAN, **step)
     for task_id, variant in sorted({_lane(variant): variant for variant in project.variants}.items()):
         queue, slots = variant.queue, max(variant.spec.cards, 1)
         plan.set_downstream(
-            BisectOperator(task_id=task_id, queue=queue, pool=names.pool(queue), pool_slots=slots, **step)
+            BisectOperator.at(task_id=task_id, queue=queue, pool=names.pool(queue), pool_slots=slots, **step)
         )
     return dag
 

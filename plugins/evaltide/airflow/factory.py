@@ -71,9 +71,9 @@ def _evaluation(project: Project, seconds: Mapping[str, float], dag_id: str, des
         **options,
     )
     step: dict[str, Any] = {"dag": dag, "home": home, "priority_weight": _STEPS_FIRST}
-    plan = PlanOperator(task_id=names.PLAN, project=project, **step)
-    compare = CompareOperator(task_id=names.COMPARE, trigger_rule=TriggerRule.ALL_DONE, **step)
-    report = ReportOperator(task_id=names.REPORT, **step)
+    plan = PlanOperator.at(task_id=names.PLAN, project=project, **step)
+    compare = CompareOperator.at(task_id=names.COMPARE, trigger_rule=TriggerRule.ALL_DONE, **step)
+    report = ReportOperator.at(task_id=names.REPORT, **step)
     measures = [_measure(variant, seconds, dag, home) for variant in variants]
     plan.set_downstream(measures or compare)
     compare.set_upstream(measures)
@@ -83,11 +83,11 @@ def _evaluation(project: Project, seconds: Mapping[str, float], dag_id: str, des
 
 def _measure(variant: Variant, seconds: Mapping[str, float], dag: DAG, home: Home) -> MeasureOperator:
     name = variant.name
-    return MeasureOperator(
+    return MeasureOperator.at(
+        home,
         task_id=names.task_id(name),
         task_display_name=name,
         dag=dag,
-        home=home,
         owner=", ".join(variant.spec.owner) or names.TAG,
         queue=variant.queue,
         pool=names.pool(variant.queue),
@@ -106,7 +106,7 @@ def _one_task(dag_id: str, task_id: str, home: Home) -> DAG:
     dag = DAG(dag_id, auto_register=False)
     worker = BisectOperator if dag_id.endswith(names.bisect_dag("")) else MeasureOperator
     operator = {names.COMPARE: CompareOperator, names.REPORT: ReportOperator}.get(task_id, worker)
-    operator(task_id=task_id, dag=dag, home=home)
+    operator.at(home, task_id=task_id, dag=dag)
     return dag
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, Self
 
 from airflow.sdk import BaseOperator, Connection, Context, WeightRule
 from airflow.sdk.exceptions import (
@@ -31,9 +31,14 @@ _OUTCOMES = (AirflowFailException, AirflowSkipException, DownstreamTasksSkipped)
 class Step(BaseOperator):
     """It has no template fields, so nothing that a user wrote is ever rendered by Jinja."""
 
-    def __init__(self, *, home: Home, **options: Any) -> None:
-        super().__init__(weight_rule=WeightRule.ABSOLUTE, **options)
-        self.home = home
+    home: Home
+
+    @classmethod
+    def at(cls, home: Home, **options: Any) -> Self:
+        """In place of an `__init__`, for each of which Airflow would merge the DAG's defaults once more."""
+        step = cls(weight_rule=WeightRule.ABSOLUTE, **options)
+        step.home = home
+        return step
 
     def run(self, ws: Workspace, key: str, context: Context) -> None:
         raise NotImplementedError

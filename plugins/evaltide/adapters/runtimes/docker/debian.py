@@ -29,7 +29,7 @@ def stand_in_tag() -> str:
 
 @contextmanager
 def _tool(scratch: Path, why: str, say: Say) -> Iterator[str]:
-    """The program that can make the base here. mmdebstrap is scripts alone, which also run from its unpacked package."""
+    """The program that can make the base here. mmdebstrap also runs from its unpacked package."""
     path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
     names = ["mmdebstrap", "debootstrap"] if os.getuid() == 0 else ["mmdebstrap"]
     program = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
