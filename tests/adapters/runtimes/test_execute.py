@@ -4,13 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 
 import pytest
 
 from evaltide.adapters.runtimes.base import Lease
 from evaltide.adapters.runtimes.host import host_cores
-from evaltide.core.errors import SurroundingsError, UsageError
+from evaltide.core.errors import UsageError
 from tests.support.engines import containers_of, eventually, processes_with
 
 MB = 10**6
@@ -146,13 +145,6 @@ def test_peak_memory_leaves_out_files_that_are_written_read_or_mapped(bench):
     ran = bench.run(f'head -c 150000000 /dev/zero > big; cat big > /dev/null; python -c "{mapped}"; rm big')
     assert (ran.exit.code, ran.output) == (0, "")
     assert ran.exit.peak_memory < 40 * MB
-
-
-def test_abort_from_another_thread_gives_no_exit_code(bench, mark):
-    with pytest.raises(SurroundingsError, match="stopped before it ended"):
-        bench.run(f"echo up; sleep {mark}", hear=lambda _: threading.Thread(target=bench.runtime.abort).start())
-    assert processes_with(mark) == []
-    assert bench.run("true").exit.code == 0
 
 
 def test_a_sink_that_fails_ends_the_command(bench, mark):

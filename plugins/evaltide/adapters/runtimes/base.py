@@ -89,6 +89,3 @@ class Runtime(Protocol):
 
         Raises SurroundingsError when the engine fails. The command's own failure is in the Exit.
         """
-
-    def abort(self) -> None:
-        """End what is running, at once. Safe to call from a signal handler or another thread."""

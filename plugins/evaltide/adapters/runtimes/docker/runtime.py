@@ -49,8 +49,6 @@ class DockerRuntime(Lessor):
         self._home = home
         self._images = Images(engine)
         self._pythons: dict[str, _Python] = {}
-        self._sessions: set[Session] = set()
-        self._aborted: set[Session] = set()
         self._swept = False
         self.hardware = self._find_hardware()
 
@@ -68,11 +66,6 @@ class DockerRuntime(Lessor):
 
     def execute(self, execution: Execution, sink: Sink) -> Exit:
         return self._execute(execution, self._python(execution.image.id).path, sink)
-
-    def abort(self) -> None:
-        for session in list(self._sessions):
-            self._aborted.add(session)
-            session.close()
 
     def _find_hardware(self) -> host.Hardware:
         info, here = self.engine.info, host.this_machine()
@@ -112,14 +105,11 @@ class DockerRuntime(Lessor):
 
     def _run(self, execution: Execution, session: Session) -> Exit:
         api, transfer, name = self.engine.api, self._transfer, f"evaltide-{secrets.token_hex(8)}"
-        self._sessions.add(session)
         try:
             files = transfer.files(execution)
             container.create(self.engine, name, execution, session.arguments, files)
             transfer.send(name, execution, files)
             session.attach(api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}))
-            if session in self._aborted:
-                raise Lost("aborted")
             api.start(name)
             session.follow()
             transfer.fetch(name, execution.workspace)
@@ -129,14 +119,10 @@ class DockerRuntime(Lessor):
             return self._explain(name, session, lost)
         finally:
             session.close()
-            self._sessions.discard(session)
-            self._aborted.discard(session)
             self.engine.discard(name)
 
     def _explain(self, name: str, session: Session, lost: Lost) -> Exit:
         """The supervisor did not report. That is the task's doing only if it ran out of memory."""
-        if session in self._aborted:
-            raise SurroundingsError("the trial was stopped before it ended")
         now = self.engine.now()
         filters = {"container": name, "event": "oom"}
         if list(self.engine.api.events(since=1, until=int(now.timestamp()) + 1, filters=filters, decode=True)):

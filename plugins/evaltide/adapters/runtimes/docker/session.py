@@ -66,7 +66,7 @@ class Session:
         self._socket = getattr(connection, "_sock", connection)
 
     def close(self) -> None:
-        """Ends the container too. Safe from another thread."""
+        """Ends the container too."""
         with suppress(OSError, AttributeError):
             self._socket.shutdown(socket.SHUT_RDWR)
 

@@ -39,7 +39,6 @@ class ProcessRuntime(Lessor):
     def __init__(self, home: Home) -> None:
         self._python = Interpreter(home.cache / "python")
         self.hardware = this_machine()
-        self._running: set[subprocess.Popen[bytes]] = set()
 
     def image(self, source: Path | str, say: Say) -> Image:
         return self._python.image()
@@ -64,10 +63,6 @@ class ProcessRuntime(Lessor):
             sink(note.encode())
         return Exit(**report)
 
-    def abort(self) -> None:
-        for supervisor in list(self._running):
-            supervisor.terminate()
-
     def _order(self, execution: Execution, private: Path) -> dict[str, Any]:
         base = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         base |= {"PATH": self._python.path(), "HOME": str(private), "TMPDIR": str(private), "LANG": "C.UTF-8"}
@@ -91,17 +86,13 @@ class ProcessRuntime(Lessor):
         # Leaving the block closes the supervisor's stdin, and waits until it has cleared up.
         with subprocess.Popen(_SUPERVISOR, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True) as supervisor:
             assert supervisor.stdin and supervisor.stdout and supervisor.stderr  # noqa: PT018
-            self._running.add(supervisor)
-            try:
-                with suppress(AttributeError, OSError):
-                    fcntl.fcntl(supervisor.stdout, fcntl.F_SETPIPE_SZ, _CHUNK)
-                supervisor.stdin.write(json.dumps(order).encode() + b"\n")
-                supervisor.stdin.flush()
-                while chunk := os.read(supervisor.stdout.fileno(), _CHUNK):
-                    sink(chunk)
-                said = supervisor.stderr.read().decode(errors="replace")
-            finally:
-                self._running.discard(supervisor)
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(supervisor.stdout, fcntl.F_SETPIPE_SZ, _CHUNK)
+            supervisor.stdin.write(json.dumps(order).encode() + b"\n")
+            supervisor.stdin.flush()
+            while chunk := os.read(supervisor.stdout.fileno(), _CHUNK):
+                sink(chunk)
+            said = supervisor.stderr.read().decode(errors="replace")
         if supervisor.returncode:
             return {
                 "error": f"the command's supervisor ended with status {supervisor.returncode}. {said[-500:]}".strip()
