@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 from pathlib import Path
 
 import docker
@@ -17,6 +18,7 @@ def pytest_configure():
     for name in AMBIENT:
         os.environ.pop(name, None)
     os.environ["EVALTIDE_OFFLINE"] = "1"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it, and tests press Ctrl-C
 
 
 @pytest.fixture(scope="session", autouse=True)

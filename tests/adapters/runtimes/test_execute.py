@@ -43,7 +43,11 @@ def test_a_signal_gives_128_and_its_number(bench, number):
 
 
 def test_a_command_starts_as_from_a_shell(bench):
-    ran = bench.run("grep SigIgn /proc/self/status; cat; ls /proc/$$/fd; trap '' TERM; kill 0; echo alive")
+    before = signal.signal(signal.SIGQUIT, signal.SIG_IGN)  # as in `evaltide run &`
+    try:
+        ran = bench.run("grep SigIgn /proc/self/status; cat; ls /proc/$$/fd; trap '' TERM; kill 0; echo alive")
+    finally:
+        signal.signal(signal.SIGQUIT, before)
     assert ran.output.split() == ["SigIgn:", "0" * 16, "0", "1", "2", "alive"]
     assert ran.exit.code == 0
 

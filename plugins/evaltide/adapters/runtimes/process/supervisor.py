@@ -124,7 +124,8 @@ def _supervise(order: dict[str, Any]) -> dict[str, Any]:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    # A shell's `&` leaves SIGQUIT ignored. The command would inherit that, but it does not inherit a handler.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
     meter, began = Meter(), time.monotonic()
     try:
