@@ -102,6 +102,61 @@ def test_a_bad_file_of_baselines_names_the_place_and_moves_nothing(box, tmp_path
     assert len(box.cli("baseline", "show", "--all", "--json").json["baselines"]) == 1
 
 
+def test_an_import_ends_a_regression_only_if_it_takes_in_the_failing_level(tmp_path, monkeypatch):
+    with GitHubStandIn() as github:
+        box, file = Sandbox(tmp_path, token=github.token, github=github.config), tmp_path / "baselines.yaml"
+        first = regress(box)
+        monkeypatch.setenv("GITHUB_TOKEN", github.token)
+        exported = box.cli("baseline", "export").out
+        for edited in (
+            exported.replace("process", "docker").replace("0.9,", "0.8,"),
+            exported.replace("0.9,", "0.91,"),
+        ):
+            file.write_text(edited)
+            assert box.cli("baseline", "import", file).code == 0
+            assert [issue["state"] for issue in github.issues] == ["open"]
+        (result,) = box.run().results
+        assert (result.baseline, result.attribution, result.last_good) == (0.91, "code", first.last_good)
+        file.write_text(exported.replace("0.9,", "0.81,"))
+        box.cli("baseline", "import", file)
+        assert [issue["state"] for issue in github.issues] == ["closed"]
+        assert verdicts(box.run()) == {"acc": "pass"}
+
+
+def test_a_regression_is_reported_though_the_subject_has_lost_its_last_good_revision(box, tmp_path):
+    box.configure(confirm={"trials": 3})
+    box.run()
+    file = tmp_path / "baselines.yaml"
+    file.write_text(box.cli("baseline", "export").out.replace(box.repo.head, "a" * 40).replace("0.9,", "0.95,"))
+    box.cli("baseline", "import", file)
+    summary = box.run()
+    assert (summary.exit_code, summary.results[0].attribution, summary.errors) == (1, "undecided", [])
+    assert "has no commit" in summary.notes[0]
+
+
+def test_accepting_a_kpi_leaves_the_variants_alone_in_which_it_passes(box):
+    box.task("other")
+    box.repo.commit("Other", gives("other", acc=0.9))
+    box.run()
+    box.repo.commit("Worse", gives(acc=0.8) | gives("other", acc=0.89))
+    box.run()
+    box.cli("baseline", "accept", "--kpi", "acc", "--reason", "smaller model")
+    assert [move["value"] for move in box.cli("baseline", "show", "--json").json["baselines"]] == [0.8, 0.9]
+
+
+def test_a_folder_is_no_place_to_export_to(box):
+    assert box.cli("baseline", "export", box.root).code == 2
+
+
+def test_history_shows_the_nights_that_crashed(box):
+    box.run()
+    box.repo.commit("Crash", gives(exit=1))
+    box.run()
+    nights = box.cli("history", "--json").json["series"][0]["nights"]
+    assert [(night["verdict"], night["value"]) for night in nights] == [("new", 0.9), ("crashed", None)]
+    assert "▄·" in box.cli("history").out
+
+
 def test_history_shows_and_exports_the_nights(box):
     assert "no history yet" in box.cli("history").out
     box.task("net", kpis={"=acc": KPIS["acc"] | {"source": "acc"}})
@@ -123,6 +178,7 @@ def test_a_kpi_that_is_often_flaky_is_listed_with_a_threshold_that_would_do(box,
     flaky = box.cli("history", "--json").json["series"][0]["often_flaky"]
     assert flaky == {"noise": pytest.approx(0.0577, abs=1e-4), "suggested_threshold": "40%"}
     assert "Often flaky" in box.cli("history").out
+    assert "did not repeat" in box.cli("baseline", "accept", "--kpi", "acc", "--reason", "x").err
 
 
 def test_vet_proposes_thresholds_and_sets_no_baseline(box, tmp_path):
@@ -131,3 +187,9 @@ def test_vet_proposes_thresholds_and_sets_no_baseline(box, tmp_path):
     called = box.cli("vet", "net", "--trials", 3)
     assert (called.code, "10%" in called.out, "more than its threshold of 2%" in called.out) == (1, True, True)
     assert box.cli("baseline", "show", "--json").json == {"baselines": []}
+
+
+def test_vet_runs_a_pull_request_only_in_a_container(box):
+    box.repo.git("update-ref", "refs/pull/1/head", "HEAD")
+    called = box.cli("vet", "net", "--ref", "refs/pull/1/head")
+    assert (called.code, "only in a container" in called.out) == (2, True)

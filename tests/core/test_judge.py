@@ -154,6 +154,25 @@ def test_one_lucky_trial_does_not_end_a_regression():
     assert (result.verdict, result.last_good, result.first_bad) == ("regressed", "old", "bad")
 
 
+@pytest.mark.parametrize("fault", [None, math.nan, 9.0])
+def test_a_fault_that_does_not_repeat_hides_no_regression(fault):
+    (result,) = decide({"max": 5}, known(1.0), new=[fault] + [2.0] * BUDGET, old=1.0).results
+    assert (result.verdict, result.attribution, result.value) == ("regressed", "code", 2)
+
+
+def test_to_be_back_at_the_baseline_is_to_have_recovered_though_earlier_nights_were_better():
+    standing = Result("t", "k", Verdict.REGRESSED, value=120.0, attribution=Attribution.CODE, last_good="old")
+    past = known(100.0, [96.0] * 12, standing=standing)
+    assert outcome(decide({"threshold": "5%"}, past, new=120.0)) == ("regressed", "code")
+    past = known(100.0, [96.0] * 12, standing=replace(standing, value=106.0))
+    assert outcome(decide({"threshold": "5%"}, past, new=103.0, old=96.0)) == ("pass", None)
+
+
+def test_a_loss_from_nights_that_could_not_fail_is_not_taken_for_a_lucky_baseline():
+    nights = KpiPast(Level(MoveKind.FIRST, 1.0, revision="old"), [1.0] + [1.2] * 12, ["old"] + ["bad"] * 12, 1)
+    assert outcome(decide({"threshold": "2%"}, Past({"k": nights}), new=1.2, old=1.0)) == ("regressed", "code")
+
+
 def test_limits_need_no_baseline():
     assert outcome(decide({"max": 1e-3}, new=2e-3))[0] == "regressed"
     assert outcome(decide({"min": 0.5}, new=0.4))[0] == "regressed"
@@ -188,6 +207,18 @@ def test_under_a_new_key_the_last_good_revision_gives_the_baseline():
     judgement = decide({}, Past({"k": KpiPast(known_good="old")}), new=30.0, old=20.0)
     assert outcome(judgement) == ("regressed", "code")
     assert judgement.moves["k"].value == 20
+
+
+def test_under_a_new_key_neither_a_seed_nor_one_crash_takes_the_place_of_the_last_good_revision():
+    past = Past({"k": KpiPast(known_good="old")})
+    assert decide({"baseline": 50}, past, new=30.0, old=20.0).moves["k"].value == 20
+    assert decide({}, past, new=30.0, old=[CRASH] + [20.0] * BUDGET).moves["k"].value == 20
+
+
+def test_a_regression_with_no_good_revision_does_not_become_a_first_baseline():
+    standing = Result("t", "k", Verdict.REGRESSED, baseline=1.0, value=2.0, attribution=Attribution.UNDECIDED)
+    judgement = decide({}, Past({"k": KpiPast(standing=standing)}), new=2.0)
+    assert (outcome(judgement), judgement.moves) == (("regressed", "undecided"), {})
 
 
 finite = st.floats(-1e100, 1e100)

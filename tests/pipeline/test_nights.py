@@ -6,7 +6,9 @@ import tarfile
 import pytest
 from sqlalchemy import func, select
 
-from evaltide.adapters.store.models import Baseline, ResultRow, TrialRow
+from evaltide.adapters.store.history import load_history
+from evaltide.adapters.store.incidents import IncidentRow
+from evaltide.adapters.store.models import Baseline, ResultRow, Run, TrialRow
 from evaltide.pipeline.compare import compare
 from evaltide.pipeline.measure import measure
 from evaltide.pipeline.summary import summarize
@@ -158,6 +160,36 @@ def test_a_new_worker_does_not_turn_a_regression_green(box, monkeypatch):
         box.repo.commit("Unrelated")
 
 
+def test_a_regression_keeps_its_range_between_two_kinds_of_workers_and_is_accepted_on_both(box, monkeypatch):
+    def night(worker, **values):
+        revision = box.repo.commit("Next", gives(**values) if values else None)
+        monkeypatch.setenv("EVALTIDE_HARDWARE", worker)
+        return revision, box.run().results[0]
+
+    box.task("net", kpis={"step_time": {"better": "lower", "threshold": "10%"}})
+    night("a", step_time=10)
+    night("b")
+    good, _ = night("b")
+    bad, _ = night("b", step_time=20)
+    for worker in "aba":
+        _, result = night(worker)
+        assert (result.verdict, result.last_good, result.first_bad) == ("regressed", good, bad)
+    assert count(box, IncidentRow) == 1
+    box.cli("baseline", "accept", "--reason", "a larger model")
+    assert [night(worker)[1].verdict for worker in "ba"] == ["pass", "pass"]
+
+
+def test_a_night_with_a_base_that_is_as_bad_ends_no_regression(box):
+    good = box.repo.head
+    box.run()
+    bad = box.repo.commit("Worse", gives(acc=0.8))
+    box.repo.commit("Unrelated")
+    for request in ({"base": bad}, {"base": bad}, {}):
+        (result,) = box.run(**request).results
+        assert (result.verdict, result.attribution, result.last_good) == ("regressed", "code", good)
+    assert verdicts(box.run(base=bad, ref="HEAD")) == {"acc": "pass"}
+
+
 def test_a_changed_task_is_named_as_a_possible_cause_and_no_commit_is_blamed(box):
     box.run()
     box.repo.commit("Unrelated")
@@ -176,6 +208,27 @@ def test_a_renamed_kpi_and_variant_keep_their_history(box):
     box.task("wide", kpis={"top1": KPIS["acc"]})
     assert verdicts(box.run()) == {"top1": "pass"}
     assert len(box.cli("history", "--json").json["series"][0]["nights"]) == 3
+    with box.ws.store.read() as db:
+        (job,) = db.get_one(Run, 3).jobs
+        assert load_history(db, job.run, job, job.planned).past.kpis["top1"].values == [0.9, 0.9]
+
+
+def test_each_variant_of_a_renamed_task_keeps_its_own_baseline(box):
+    task = {"command": "printf 'kpis\\tacc\\t0.%s\\n' {n}", "matrix": {"n": [5, 9]}}
+    box.task("net", **task)
+    box.run()
+    (box.root / "tasks" / "net").rename(box.root / "tasks" / "wide")
+    box.task("wide", was="net", **task)
+    assert {r.variant: r.baseline for r in box.run().results} == {"wide[n=5]": 0.5, "wide[n=9]": 0.9}
+
+
+@pytest.mark.parametrize(("name", "matrix"), [("copy", {}), ("net", {"matrix": {"n": [1, 2]}})])
+def test_a_name_that_is_in_use_or_claimed_twice_gives_its_history_to_no_one(box, name, matrix):
+    box.run()
+    box.task(name, was="net", **matrix)
+    summary = box.run()
+    assert (summary.exit_code, "`was` names net" in summary.errors[0]) == (2, True)
+    assert [move["variant"] for move in box.cli("baseline", "show", "--json").json["baselines"]] == ["net"]
 
 
 def test_parity_is_judged_within_the_run_in_both_directions(box):
@@ -185,6 +238,25 @@ def test_parity_is_judged_within_the_run_in_both_directions(box):
     found = {r.variant: r.verdict for r in summary.results if r.kpi == "acc vs cards=1"}
     assert (summary.exit_code, found) == (1, {"net[cards=2]": "pass", "net[cards=9]": "regressed"})
     assert verdicts(box.run(tasks=("net[cards=9]",)))["acc vs cards=1"] == "not_run"
+
+
+PARITY = {"matrix": {"cards": [1, 4]}, "parity": [{"kpis": "acc", "against": {"cards": 1}, "tolerance": "5%"}]}
+
+
+def test_a_flaky_value_does_not_fail_parity(box, tmp_path):
+    once = f"if rm {tmp_path}/{{cards}}; then acc=0.5; else acc=0.9; fi; printf 'kpis\\tacc\\t%s\\n' $acc"
+    box.task("net", command=once, **PARITY)
+    box.run()
+    (tmp_path / "4").touch()
+    found = {r.kpi: (r.verdict, r.value) for r in box.run().results if r.variant == "net[cards=4]"}
+    assert found == {"acc": ("flaky", 0.5), "acc vs cards=1": ("pass", 0.9)}
+
+
+def test_parity_of_a_tracked_kpi_fails_without_a_value(box):
+    command = "[ {cards} = 1 ] && acc=0.9 || acc=nan; printf 'kpis\\tacc\\t%s\\n' $acc"
+    box.task("net", command=command, kpis={"acc": {"better": "higher", "track_only": True}}, **PARITY)
+    summary = box.run()
+    assert (summary.exit_code, verdicts(summary)["acc vs cards=1"]) == (1, "missing")
 
 
 def test_a_trial_gets_its_secrets_masked_its_artifacts_kept_and_no_token(box, monkeypatch):

@@ -16,6 +16,7 @@ class Evidence:
     base: str | None = None  # compare with this revision, not with the baselines
     crowded: bool = False  # more ranks than cores, so timings cannot fail
     spent: bool = True  # no more trials are to be had
+    nightly: bool = False  # it enters the history, so the baselines hold beside a base too
 
     @property
     def sound(self) -> list[Trial]:

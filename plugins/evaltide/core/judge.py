@@ -1,6 +1,6 @@
 """The verdicts on one variant. The worker asks which trials are still needed; `compare` asks for the verdicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evaltide.core.evidence import Evidence, Ruling, Wanted, rule_on_fault
 from evaltide.core.judge_kpi import KpiJudge
@@ -17,6 +17,27 @@ class Judgement:
 
 
 def judge(variant: Variant, past: Past, evidence: Evidence) -> Judgement:
+    outcomes = _outcomes(variant, past, evidence)
+    if evidence.base and evidence.nightly:
+        outcomes = list(map(_stricter, _outcomes(variant, past, replace(evidence, base=None)), outcomes))
+    rulings = [outcome for outcome in outcomes if isinstance(outcome, Ruling)]
+    return Judgement(
+        results=[ruling.result for ruling in rulings],
+        moves={ruling.result.kpi: ruling.move for ruling in rulings if ruling.move and ruling.result.kpi},
+        wanted={outcome for outcome in outcomes if isinstance(outcome, Wanted)},
+    )
+
+
+def _stricter(plain: Ruling | Wanted, based: Ruling | Wanted) -> Ruling | Wanted:
+    """A base that is as bad as tonight's revision must not end a regression, nor become the baseline."""
+    if isinstance(plain, Wanted) or isinstance(based, Wanted):
+        return plain if isinstance(plain, Wanted) else based
+    if plain.result.verdict.fails and (plain.result.last_good or not based.result.verdict.fails):
+        return plain
+    return based if based.result.verdict.fails else Ruling(based.result, plain.move)
+
+
+def _outcomes(variant: Variant, past: Past, evidence: Evidence) -> list[Ruling | Wanted]:
     name, outcomes = variant.name, []
     if crash := next((trial for trial in evidence.trials if trial.failure), None):
         assert crash.failure is not None
@@ -36,9 +57,4 @@ def judge(variant: Variant, past: Past, evidence: Evidence) -> Judgement:
     if evidence.sound:
         for kpi, spec in variant.spec.kpis.items():
             outcomes.append(KpiJudge(name, kpi, spec, past.kpis.get(kpi, KpiPast()), evidence).rule())
-    rulings = [outcome for outcome in outcomes if isinstance(outcome, Ruling)]
-    return Judgement(
-        results=[ruling.result for ruling in rulings],
-        moves={ruling.result.kpi: ruling.move for ruling in rulings if ruling.move and ruling.result.kpi},
-        wanted={outcome for outcome in outcomes if isinstance(outcome, Wanted)},
-    )
+    return outcomes

@@ -22,7 +22,7 @@ class KpiJudge:
         self.trials = evidence.sound
         if spec.unit is None and (reading := reading_of(self.trials[0], name, spec)) and reading.unit:
             spec = spec.model_copy(update={"unit": reading.unit})
-        if past.baseline is None and spec.baseline is not None:
+        if past.baseline is None and past.known_good is None and spec.baseline is not None:
             past = replace(past, baseline=Level(MoveKind.SEEDED, spec.baseline, spec.unit, reason="given by the task"))
         self.name, self.spec, self.evidence = name, spec, evidence
         self.factor = conversion(past.baseline.unit, spec.unit) if past.baseline else 1.0
@@ -45,21 +45,15 @@ class KpiJudge:
         if self.tracked and not self.values:
             return Ruling(replace(self.result, verdict=Verdict.NOT_RUN, note="tracked only, and it has no value"))
         if not self.tracked and (fault := self._fault(self.trials[0])):
-            fault = self._beside(fault, self.past.baseline if self.factor else None)
-            last_good = self.evidence.base or self.past.last_good
-            return rule_on_fault(
-                fault,
-                self.trials,
-                lambda trial: bool(self._fault(trial)),
-                self.evidence,
-                last_good=last_good,
-                standing=self.standing,
-            )
+            return self._faulty(fault)
         if self.evidence.base:
             return self._against_revision(self.evidence.base)
         if self.past.baseline is None:
-            known = self.past.known_good
-            return self._against_revision(known) if known and not self.tracked else self._new(None)
+            if self.past.known_good and not self.tracked:
+                return self._against_revision(self.past.known_good)
+            if self.standing and self.standing.baseline is not None and self._regressed_before:
+                return self._not_compared(None, "it had regressed, and has no baseline here; accept the new level")
+            return self._new(None)
         if self.factor is None:
             return self._other_unit(self.past.baseline)
         return self._against_baseline(self.past.baseline)
@@ -79,6 +73,22 @@ class KpiJudge:
         else:
             return None
         return replace(self.result, verdict=Verdict.REGRESSED, value=value, limit=limit, note=note)
+
+    def _faulty(self, fault: Result) -> Ruling | Wanted:
+        """A fault that does not repeat is flaky only if the other trials hold no regression."""
+        ruling = rule_on_fault(
+            self._beside(fault, self.past.baseline if self.factor else None),
+            self.trials,
+            lambda trial: bool(self._fault(trial)),
+            self.evidence,
+            last_good=self.evidence.base or self.past.last_good,
+            standing=self.standing,
+        )
+        if isinstance(ruling, Wanted) or ruling.result.verdict.fails:
+            return ruling
+        others = replace(self.evidence, trials=[trial for trial in self.trials if not self._fault(trial)])
+        rest = KpiJudge(self.result.variant, self.name, self.spec, self.past, others).rule()
+        return rest if isinstance(rest, Wanted) or rest.result.verdict.fails else ruling
 
     def _beside(self, result: Result, level: Level | None) -> Result:
         if level is None:
@@ -118,9 +128,9 @@ class KpiJudge:
         if revision == self.evidence.revision and not base:
             return self._not_compared(revision, "it was last good at this same revision")
         references = self.evidence.references.get(revision, ())
-        if not references and not self.evidence.spent:
-            return Wanted(reference=revision)
         if not (old := self._values(references)):
+            if self._may_run(references):
+                return Wanted(reference=revision)
             return self._not_compared(revision, f"{short(revision)} gave no value to compare with")
         reason = f"measured at {short(revision)}"
         level = Level(MoveKind.FIRST, statistics.median(old), self.spec.unit, revision, references[0].id, reason)
@@ -141,6 +151,10 @@ class KpiJudge:
         passed = ruling.result.verdict is Verdict.FLAKY and not screening.suspect
         return Ruling(replace(result, interval=ruling.result.interval) if passed else ruling.result, move)
 
+    def _may_run(self, references: Sequence[Trial]) -> bool:
+        """A revision that has given no value gets two trials."""
+        return len(references) < 2 and not self.evidence.spent
+
     def _could_hide_a_change(self, old: Sequence[float], screening: Screening) -> bool:
         """One slow trial of the other revision is enough to make a slower timing look fine."""
         pairs, values = min(len(self.values), len(old)), [*self.values, *old]
@@ -149,7 +163,7 @@ class KpiJudge:
         close = max(values) - min(values) <= max(screening.margin, screening.usual or 0.0)
         return not (close and (pairs > 1 or screening.usual is not None))
 
-    def _not_compared(self, revision: str, why: str) -> Ruling:
+    def _not_compared(self, revision: str | None, why: str) -> Ruling:
         if self._regressed_before:
             return Ruling(self._failing(replace(self.result, note=why), Attribution.UNDECIDED, revision))
         ruling = self._new(why)
@@ -198,13 +212,16 @@ class KpiJudge:
     def _still_regressed(self, result: Result, screening: Screening) -> Ruling | Wanted:
         """It needs no second confirmation, but a recovery does: one lucky night must not close an issue."""
         assert self.standing is not None
+        assert result.baseline is not None
         before = (self.standing.value or 0.0) * (conversion(self.standing.unit, self.spec.unit) or 1.0)
-        effect = max(worsening(before, screening.expected, self.spec.better), 0.0)
-        worse = worsening(self.values[0], screening.expected, self.spec.better)
+        # To be back at the baseline is to have recovered, even where the earlier nights were better still.
+        expected = (max if self.spec.better == "lower" else min)(screening.expected, result.baseline)
+        effect = max(worsening(before, expected, self.spec.better), 0.0)
+        worse = worsening(self.values[0], expected, self.spec.better)
         clearly = worse > max(screening.margin, effect / 2, min(screening.usual or 0.0, effect * 0.75))
         if clearly and (self.standing.attribution is not Attribution.UNDECIDED or self.standing.last_good is None):
             return Ruling(self._failing(result, self.standing.attribution, None))
-        question = self._question(screening, max(effect, worse), screening.expected)
+        question = self._question(screening, max(effect, worse), expected)
         return self._experiment(result, question, self.standing.last_good)
 
     def _screened(self, level: Level, screening: Screening) -> Result:
@@ -237,7 +254,7 @@ class KpiJudge:
         same = last_good == self.evidence.revision and not self.evidence.base
         references = self.evidence.references.get(last_good or "", ())
         values = self._values(references)
-        usable = last_good is not None and not same and (bool(values) or len(references) < 2)
+        usable = last_good is not None and not same and (bool(values) or self._may_run(references))
         answer = confirm(question, self.values, values if usable else None, spent=self.evidence.spent)
         if answer is None:
             ahead = usable and len(self.values) > max(len(values), 1)

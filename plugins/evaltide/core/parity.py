@@ -1,8 +1,10 @@
 """Variants that must agree with each other within one run."""
 
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from evaltide.core.measurements import Trial, value_of
 from evaltide.core.past import KpiPast, Past
 from evaltide.core.quantities import conversion
 from evaltide.core.specs import ParitySpec
@@ -20,31 +22,44 @@ def parity_checks(variant: Variant) -> Iterator[tuple[str, str, str, ParitySpec]
                 yield f"{kpi} vs {against}", kpi, other, rule
 
 
+def settled(result: Result, variant: Variant, trials: Sequence[Trial]) -> Result:
+    """For parity, a flaky result has the median of the trials after the one that tripped."""
+    if result.verdict is not Verdict.FLAKY or result.kpi is None:
+        return result
+    spec = variant.spec.kpis[result.kpi].model_copy(update={"unit": result.unit})
+    values = [value for trial in trials[1:] if isinstance(value := value_of(trial, result.kpi, spec), float)]
+    return replace(result, value=statistics.median(values)) if values else result
+
+
 def judge_parity(
     variant: Variant, results: Mapping[tuple[str, str | None], Result], past: Past, revision: str
 ) -> Iterator[Result]:
     """`results` are the run's, by variant and KPI. A gap counts in either direction."""
     for name, kpi, other, rule in parity_checks(variant):
         own, theirs = results.get((variant.name, kpi)), results.get((other, kpi))
-        if own is None or own.value is None:
-            continue  # its own crash or missing value is already a result
+        if own is None:
+            continue  # its crash is already a result
         result = Result(variant.name, name, Verdict.PASS, value=own.value, unit=own.unit, better=own.better)
         result = replace(result, limit=f"±{rule.tolerance}", trials=own.trials, trial_id=own.trial_id)
         factor = conversion(theirs.unit, own.unit) if theirs else None
-        if theirs is None or theirs.value is None or factor is None:
-            yield replace(result, verdict=Verdict.NOT_RUN, note=f"{other} has no value to match in this run")
-            continue
-        target = theirs.value * factor
-        gap = abs(own.value - target)
-        change = gap / abs(target) if target else None
-        result = replace(result, baseline=target, ratio=change, baseline_trial_id=theirs.trial_id)
-        if gap > rule.tolerance.margin(target, own.unit):
+        if own.value is None or theirs is None or theirs.value is None or factor is None:
+            # A KPI that is only tracked does not fail by itself for want of a value.
+            silent = any(side and side.value is None and side.verdict is Verdict.NOT_RUN for side in (own, theirs))
+            lacking = variant.name if own.value is None else other
+            verdict = Verdict.MISSING if silent else Verdict.NOT_RUN
+            result = replace(result, verdict=verdict, note=f"{lacking} has no value to match in this run")
+        else:
+            target = theirs.value * factor
+            gap = abs(own.value - target)
+            change = gap / abs(target) if target else None
+            result = replace(result, baseline=target, ratio=change, baseline_trial_id=theirs.trial_id)
+            if gap > rule.tolerance.margin(target, own.unit):
+                result = replace(result, verdict=Verdict.REGRESSED, note=f"it does not match {other}")
+        if result.verdict.fails:
             earlier = past.kpis.get(name, KpiPast())
             result = replace(
                 result,
-                verdict=Verdict.REGRESSED,
                 attribution=Attribution.UNDECIDED,
-                note=f"it does not match {other}",
                 last_good=earlier.last_good,
                 first_bad=earlier.standing.first_bad if earlier.standing else revision,
             )

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from evaltide.core.verdicts import Result
+from evaltide.core.quantities import conversion
+from evaltide.core.verdicts import Result, worsening
 
 
 class MoveKind(StrEnum):
@@ -28,6 +29,15 @@ class Level:
     revision: str | None = None
     trial_id: int | None = None
     reason: str = ""
+
+    def lifts(self, failure: Result) -> bool:
+        """Whether it takes in a failing level, by being nearer to that than to the baseline that it failed against."""
+        factor = conversion(self.unit, failure.unit)
+        if failure.value is None or factor is None or (failure.limit or "").startswith(("min ", "max ", "±")):
+            return False
+        if failure.baseline is None or failure.better is None or self.value * factor == failure.value:
+            return True
+        return worsening(self.value * factor, (failure.value + failure.baseline) / 2, failure.better) > 0
 
 
 @dataclass(frozen=True, slots=True)

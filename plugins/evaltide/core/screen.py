@@ -77,7 +77,8 @@ def _by_history(plain: Screening, spec: KpiSpec, value: float, past: KpiPast, si
         # But a level that has been the same since the earliest nights only shows that the baseline was a lucky one.
         nights = past.values[past.start :]
         earliest = statistics.median(nights[: len(nights) // 4 + 1] or [baseline])
-        if worsening(signal.level, earliest, spec.better) > signal.noise / 2:
+        past_luck = spec.threshold is not None and drifted > margin + 3 * signal.usual  # as after `track_only`
+        if past_luck or worsening(signal.level, earliest, spec.better) > signal.noise / 2:
             luck = max(worsening(earliest, baseline, spec.better), 0.0)
             return replace(plain, suspect=beyond, tolerance=signal.usual + luck, onset=past.start)
     # Several nights have already shown the change that raises an alarm. A lone night must be well out of the usual.

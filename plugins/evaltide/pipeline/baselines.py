@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, joinedload
 from evaltide.adapters.baseline_file import Entry
 from evaltide.adapters.store.history import baselines_before
 from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
+from evaltide.adapters.store.results import to_result
 from evaltide.adapters.store.series import find_series
 from evaltide.core.errors import UsageError
 from evaltide.core.past import Level, MoveKind
@@ -47,21 +48,20 @@ def accept(
     token: str | None = None,
     series_id: int | None = None,
 ) -> Moved:
-    """Make the latest night's value the baseline: of the named KPI, or else of every one that is failing."""
+    """Make the latest night's value the baseline: of all that are failing, or of a named KPI that fails nowhere."""
     reason = _required(reason)
     with ws.store.write() as db:
         found = [one for one in find_series(db, project, variant, kpi) if series_id in (None, one.id)]
-        moves, refusals = [], []
-        for series, night in _latest_nights(db, found):
-            if kpi is None and not Verdict(night.verdict).fails:
-                continue
+        nights, moves, refusals = _latest_nights(db, found), [], []
+        failing = [(series, night) for series, night in nights if Verdict(night.verdict).fails]
+        for series, night in failing or (nights if kpi else []):
             if refusal := _refusal(db, series, night):
                 refusals.append(f"{series.variant} {series.kpi}: {refusal}")
                 continue
             assert night.value is not None
             revision = db.get_one(Run, night.run_id).revision
             level = Level(MoveKind.ACCEPTED, night.value, night.unit, revision, night.trial_id, reason)
-            moves.append(_move(ws, db, series, level, who))
+            moves.append(_move(ws, db, series, level, who, ends_a_failure=True))
         if not moves:
             raise UsageError("\n".join(refusals) or "there is nothing to accept: no KPI here has regressed")
     return Moved(moves, refusals + _tell(ws, project, token))
@@ -75,6 +75,7 @@ def import_baselines(
     with ws.store.write() as db:
         known = {_key(series): series for series in find_series(db, project)}
         in_force = baselines_before(db, select(Series.id).filter_by(project=project))
+        nights = {series.id: to_result(night) for series, night in _latest_nights(db, list(known.values()))}
         for entry in entries:
             series = known.get(_key(entry)) or Series(project=project, **dict(zip(_KEY, _key(entry), strict=True)))
             old = in_force.get(series.id)
@@ -82,7 +83,8 @@ def import_baselines(
                 # An edited value was not measured at the revision that the file still names.
                 revision = None if old and old.revision == entry.revision else entry.revision
                 level = Level(MoveKind.IMPORTED, entry.value, entry.unit, revision, reason=reason)
-                moves.append(_move(ws, db, series, level, who))
+                lifted = series.id in nights and level.lifts(nights[series.id])
+                moves.append(_move(ws, db, series, level, who, ends_a_failure=lifted))
     return Moved(moves, _tell(ws, project, token) if moves else [])
 
 
@@ -119,20 +121,27 @@ def _required(reason: str) -> str:
 
 
 def _latest_nights(db: Session, found: list[Series]) -> list[tuple[Series, ResultRow]]:
-    """Each KPI's latest result, under whichever key it was measured last."""
-    latest: dict[tuple[str, str, str], tuple[Series, ResultRow]] = {}
-    for series in found:
-        night = db.scalar(select(ResultRow).filter_by(series_id=series.id).order_by(ResultRow.run_id.desc()).limit(1))
-        name = (series.branch, series.variant, series.kpi)
-        if night and (name not in latest or latest[name][1].run_id < night.run_id):
-            latest[name] = series, night
-    return list(latest.values())
+    """Each KPI's latest result, under the key that it was last measured under and any that has the same failure."""
+    newest = select(ResultRow.id).filter_by(series_id=Series.id).order_by(ResultRow.run_id.desc()).limit(1)
+    ids = select(newest.scalar_subquery()).where(Series.project.in_({series.project for series in found}))
+    rows = {row.series_id: row for row in db.scalars(select(ResultRow).where(ResultRow.id.in_(ids)))}
+    nights = [(series, rows[series.id]) for series in found if series.id in rows]
+    latest = {_key(series)[:3]: night for series, night in sorted(nights, key=lambda pair: pair[1].run_id)}
+
+    def current(series: Series, night: ResultRow) -> bool:
+        last = latest[_key(series)[:3]]
+        alike = (night.verdict, night.last_good, night.first_bad) == (last.verdict, last.last_good, last.first_bad)
+        return night is last or (alike and Verdict(night.verdict).fails)
+
+    return [pair for pair in nights if current(*pair)]
 
 
 def _refusal(db: Session, series: Series, night: ResultRow) -> str | None:
     spec = db.get_one(Job, night.job_id).planned.spec.kpis.get(night.kpi or "")
     if night.value is None:
         return f"its latest night is {night.verdict}, with no value to accept"
+    if night.verdict == Verdict.FLAKY:
+        return "its latest night is flaky, with a value that did not repeat"
     if spec is None:
         return "it must match another variant, and has no baseline; change its tolerance in task.yaml"
     if (spec.min is not None and night.value < spec.min) or (spec.max is not None and night.value > spec.max):
@@ -143,14 +152,15 @@ def _refusal(db: Session, series: Series, night: ResultRow) -> str | None:
     return None
 
 
-def _move(ws: Workspace, db: Session, series: Series, level: Level, who: str) -> Baseline:
+def _move(ws: Workspace, db: Session, series: Series, level: Level, who: str, *, ends_a_failure: bool) -> Baseline:
     now = ws.store.now()
     compared = select(func.max(Run.id)).where(
         Run.project == series.project, Run.kind == RunKind.NIGHTLY, Run.compared_at.is_not(None)
     )
     move = Baseline.of(level, series=series, after_run=db.scalar(compared) or 0, who=who, at=now)
     db.add(move)
-    baseline_accepted(db, series.project, series.branch, series.variant, series.kpi, who, level.reason, now)
+    if ends_a_failure:
+        baseline_accepted(db, series.project, series.branch, series.variant, series.kpi, who, level.reason, now)
     return move
 
 

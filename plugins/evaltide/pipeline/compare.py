@@ -1,6 +1,6 @@
 """The step that writes verdicts, judges parity and moves baselines."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import groupby
 
@@ -13,7 +13,7 @@ from evaltide.adapters.store.results import result_values
 from evaltide.adapters.store.trials import current_trials, load_evidence
 from evaltide.core.evidence import annotate
 from evaltide.core.judge import judge
-from evaltide.core.parity import judge_parity, parity_checks
+from evaltide.core.parity import judge_parity, parity_checks, settled
 from evaltide.core.past import Level, Past
 from evaltide.core.variants import Variant
 from evaltide.core.verdicts import Result, Verdict
@@ -31,6 +31,7 @@ class _Judged:
     moves: dict[str, Level] = field(default_factory=dict)
     series: dict[str, int] = field(default_factory=dict)
     parity_past: Past = field(default_factory=Past)
+    parity_sides: list[Result] = field(default_factory=list)
 
 
 def compare(ws: Workspace, run_id: int) -> None:
@@ -57,17 +58,28 @@ def _judge(db: Session, run: Run, job: Job) -> _Judged:
     if job.state != JobState.MEASURED:
         return _Judged(job, variant, [Result(job.variant, None, Verdict.NOT_RUN, note=job.reason or INTERRUPTED)])
     history = load_history(db, run, job, variant)
-    judgement = judge(variant, history.past, load_evidence(db, run, job, current_trials(db, job)))
+    evidence = load_evidence(db, run, job, current_trials(db, job))
+    judgement = judge(variant, history.past, evidence)
     results = judgement.results
+    if run.kind == RunKind.NIGHTLY:
+        results = [_going_on(result, history.failed_elsewhere.get(result.kpi)) for result in results]
     if not run.base and history.good_digest not in (None, job.digest):
         changed = "the task's own files or settings changed since it last passed, which may be the cause"
         results = [annotate(result, changed) if result.verdict.fails else result for result in results]
     parity = {name: history.past.kpis[name] for name, *_ in parity_checks(variant) if name in history.past.kpis}
-    return _Judged(job, variant, results, judgement.moves, history.series, Past(parity))
+    sides = [settled(result, variant, evidence.sound) for result in results]
+    return _Judged(job, variant, results, judgement.moves, history.series, Past(parity), sides)
+
+
+def _going_on(result: Result, before: Result | None) -> Result:
+    """A failure keeps its range, and so its issue, when the nights move between kinds of workers."""
+    if before and before.verdict is result.verdict and before.last_good:
+        return replace(result, last_good=before.last_good, first_bad=before.first_bad)
+    return result
 
 
 def _add_parity(task: list[_Judged], revision: str) -> None:
-    results = {(result.variant, result.kpi): result for one in task for result in one.results}
+    results = {(result.variant, result.kpi): result for one in task for result in one.parity_sides}
     for one in task:
         one.results += judge_parity(one.variant, results, one.parity_past, revision)
 

@@ -1,11 +1,15 @@
 """The nights of each KPI, and the KPIs that are often flaky."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from evaltide.adapters.store.models import ResultRow, Run, Series
+from evaltide.adapters.store.history import nightlies
+from evaltide.adapters.store.models import Job, ResultRow, Run, Series
 from evaltide.adapters.store.results import to_result
 from evaltide.adapters.store.series import find_series
 from evaltide.core.quantities import conversion
@@ -14,6 +18,11 @@ from evaltide.core.verdicts import Result, Verdict
 from evaltide.pipeline.workspace import Workspace
 
 OFTEN = 2  # flaky nights, and at least one in ten
+_NIGHTS = (
+    select(ResultRow.__table__, Run.created_at, Run.revision)
+    .join_from(ResultRow, Run)
+    .order_by(ResultRow.run_id.desc())
+)
 
 
 @dataclass(frozen=True)
@@ -60,9 +69,33 @@ class History:
 def histories(ws: Workspace, project: str, task: str | None, kpi: str | None, nights: int) -> list[History]:
     found = []
     with ws.store.read() as db:
-        query = select(ResultRow.__table__, Run.created_at, Run.revision).join(Run).order_by(ResultRow.run_id.desc())
+        crashes: dict[tuple[str, str], Sequence[Any]] = {}
         for series in find_series(db, project, task, kpi):
-            if rows := db.execute(query.where(ResultRow.series_id == series.id).limit(nights)).all():
-                latest_last = [Night(row.run_id, row.created_at, row.revision, to_result(row)) for row in rows[::-1]]
-                found.append(History(series, latest_last))
+            if rows := db.execute(_NIGHTS.where(ResultRow.series_id == series.id).limit(nights)).all():
+                if (name := (series.branch, series.variant)) not in crashes:
+                    crashes[name] = _crashes(db, series, nights)
+                hidden = [row for row in crashes[name] if row.run_id > rows[-1].run_id and _same_key(row, series)]
+                found.append(History(series, _in_order([*rows, *hidden])[-nights:]))
     return found
+
+
+def _crashes(db: Session, series: Series, nights: int) -> Sequence[Any]:
+    """A crash is a night of each of the variant's KPIs, though it is stored under none."""
+    query = _NIGHTS.add_columns(Job.runtime, Job.data_version, Job.hardware).join_from(ResultRow, Job)
+    crashed = (Job.variant == series.variant, Job.verdict == Verdict.CRASHED, ResultRow.verdict == Verdict.CRASHED)
+    return db.execute(query.where(*nightlies(series.project, series.branch), *crashed).limit(nights)).all()
+
+
+def _same_key(crash: Any, series: Series) -> bool:
+    alike = (crash.runtime, crash.data_version) == (series.runtime, series.data_version)
+    return alike and series.hardware in ("", crash.hardware)
+
+
+def _in_order(rows: list[Any]) -> list[Night]:
+    nights: list[Night] = []
+    for row in sorted(rows, key=lambda row: row.run_id):
+        result = to_result(row)
+        if result.kpi is None:
+            result = replace(result, unit=nights[-1].result.unit, baseline=nights[-1].result.baseline)
+        nights.append(Night(row.run_id, row.created_at, row.revision, result))
+    return nights

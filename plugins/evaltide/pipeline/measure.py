@@ -10,7 +10,7 @@ from evaltide.adapters.runtimes.base import Say, Sink
 from evaltide.adapters.store.history import load_history
 from evaltide.adapters.store.models import Job, JobState, Role, Run
 from evaltide.adapters.store.trials import current_trials, load_evidence
-from evaltide.core.errors import EvaltideError, SurroundingsError, UnavailableError
+from evaltide.core.errors import EvaltideError, SurroundingsError, UnavailableError, UsageError
 from evaltide.core.evidence import Wanted
 from evaltide.core.judge import judge
 from evaltide.core.revisions import short
@@ -94,6 +94,7 @@ class _Session:
     def __init__(self, ws: Workspace, run: Run, job: Job, say: Say) -> None:
         self._ws, self._run, self._job, self._say = ws, run, job, say
         self._budget = run.spec.confirm
+        self._lost: set[str] = set()  # last good revisions that the subject no longer has
         self._recall()
         self._reload()
 
@@ -107,12 +108,19 @@ class _Session:
             self._take(bench, self._run.revision, Role.SUBJECT)
         while wanted := judge(self._variant, self._past, replace(self._evidence, spent=self._spent())).wanted:
             for revision, role in self._round(wanted):
-                self._take(bench, revision, role)
+                try:
+                    self._take(bench, revision, role)
+                except UsageError as error:
+                    if role is Role.SUBJECT:
+                        raise
+                    self._lost.add(revision)
+                    bench.notes.append(f"The revision to compare with could not be run: {error}")
 
     def _round(self, wanted: set[Wanted]) -> list[tuple[str, Role]]:
         """The order flips each round, so that a machine that is slowing down favours neither revision."""
-        turns = [(revision, Role.REFERENCE) for revision in sorted({w.reference for w in wanted if w.reference})]
-        if any(want.subject for want in wanted):
+        references = {want.reference for want in wanted if want.reference}
+        turns = [(revision, Role.REFERENCE) for revision in sorted(references - self._lost)]
+        if references & self._lost or any(want.subject for want in wanted):
             turns.append((self._run.revision, Role.SUBJECT))
         return turns if len(self._evidence.trials) % 2 else turns[::-1]
 

@@ -1,6 +1,7 @@
 """The first step: pin the revisions and each task's content, and decide what runs."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from evaltide.adapters.config import PROJECT_FILE, Project
 from evaltide.adapters.store.models import Job, JobState, Run, RunKind
 from evaltide.adapters.subjects.base import Subject
 from evaltide.core.errors import EvaltideError, UsageError
+from evaltide.core.naming import split_name
 from evaltide.core.revisions import short
-from evaltide.core.variants import Variant
+from evaltide.core.variants import Variant, variant_name
 from evaltide.pipeline.packing import Packer
 from evaltide.pipeline.pulls import pull_request
 from evaltide.pipeline.request import Request, names_a_pull, select, watching
@@ -76,17 +78,43 @@ def _make(ws: Workspace, project: Project, request: Request, capacity: Capacity,
     made.notes += subject.warnings()
     made.problems += [str(problem) for task in broken for problem in task.errors]
     if request.against_merge_base and made.base:
-        changed = subject.changed_paths(made.base, made.revision) or []
+        changed = subject.changed_paths(made.base, made.revision)
         made.notes += [
             f"The change to {path} was not evaluated: tasks come from the project, not from the change."
-            for path in _changed_definitions(project, changed)
+            for path in _changed_definitions(project, changed or [])
         ]
-        if not (request.all_tasks or request.tasks):
+        if changed is not None and not (request.all_tasks or request.tasks):
             variants = watching(variants, changed)
             made.untouched = not variants
-    packer = Packer(project, ws.store.blobs)
-    made.jobs = [_job(packer, variant, capacity, made.problems) for variant in variants]
+    packer, former = Packer(project, ws.store.blobs), former_names(project.variants)
+    owners = Counter([*former, *(name for names in former.values() for name in names)])
+    for variant in variants:
+        if names := former[variant.name]:
+            variant = variant.model_copy(update={"spec": variant.spec.model_copy(update={"was": names})})
+        if shared := next((name for name in names if owners[name] > 1), None):
+            reason = f"`was` names {shared}, which is still in use or claimed twice; give it to one variant only"
+            made.problems.append(f"{variant.name}: {reason}")
+            made.jobs.append(_not_run(variant, reason))
+        else:
+            made.jobs.append(_job(packer, variant, capacity, made.problems))
     return made
+
+
+def former_names(variants: Sequence[Variant]) -> dict[str, tuple[str, ...]]:
+    """`was` as full names, by variant. One that several variants have is completed with each one's matrix values."""
+    claims = Counter(name for variant in variants for name in variant.spec.was)
+    former: dict[str, tuple[str, ...]] = {}
+    for variant in variants:
+        names = []
+        for written in variant.spec.was:
+            task, cell = split_name(written)
+            whole = variant_name(task, variant.cell | cell)
+            if claims[written] > 1 and whole != variant.name:
+                names.append(whole)
+            else:
+                names += [variant_name(task, cell), whole]
+        former[variant.name] = tuple(name for name in dict.fromkeys(names) if name != variant.name)
+    return former
 
 
 def _pin(subject: Subject, project: Project, request: Request, token: str | None) -> _Plan:
@@ -130,12 +158,15 @@ def _job(packer: Packer, variant: Variant, capacity: Capacity, problems: list[st
         except (UsageError, OSError) as error:
             reason = f"its files cannot be read: {error}"
             problems.append(f"{variant.name}: {reason}")
-    definition = variant.model_dump(mode="json")
+    return _not_run(variant, reason)
+
+
+def _not_run(variant: Variant, reason: str) -> Job:
     return Job(
         variant=variant.name,
         task=variant.task,
         device=variant.spec.device,
-        definition=definition,
+        definition=variant.model_dump(mode="json"),
         state=JobState.NOT_RUN,
         reason=reason,
     )

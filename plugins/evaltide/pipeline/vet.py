@@ -1,18 +1,18 @@
 """Runs a new task several times at one revision, to see how much its KPIs vary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evaltide.adapters.config import Project
 from evaltide.adapters.store.models import Role
 from evaltide.core.errors import UnavailableError, UsageError
-from evaltide.core.measurements import Trial, Unusable, value_of
+from evaltide.core.measurements import Trial, Unusable, reading_of, value_of
 from evaltide.core.quantities import Threshold
 from evaltide.core.revisions import short
 from evaltide.core.specs import KpiSpec
 from evaltide.core.spread import Spread, spread_of
 from evaltide.core.variants import Variant
 from evaltide.pipeline.packing import Packer
-from evaltide.pipeline.request import Request, select
+from evaltide.pipeline.request import Request, names_a_pull, select
 from evaltide.pipeline.trial import Setting, open_bench
 from evaltide.pipeline.workspace import Workspace
 
@@ -35,6 +35,8 @@ def vet(ws: Workspace, project: Project, task: str, ref: str | None, trials: int
     if broken:
         raise UsageError("\n".join(str(problem) for one in broken for problem in one.errors))
     revision = ws.subject(project.spec, setting.token).resolve(ref)
+    if names_a_pull(ref):
+        setting = replace(setting, fork=revision)
     packer, found = Packer(project, ws.store.blobs), []
     for variant in variants:
         try:
@@ -43,21 +45,24 @@ def vet(ws: Workspace, project: Project, task: str, ref: str | None, trials: int
                 while len(taken) < trials and not (taken and taken[-1].failure):
                     setting.say(f"{variant.name}: trial {len(taken) + 1} of {trials} at {short(revision)}")
                     taken.append(bench.trial(revision, Role.VET))
-            found += _assess(job.planned, taken)
+            found += _assess(job.planned, taken, bench.crowded)
         except UnavailableError as error:
             found.append(Vetted(variant.name, not_run=str(error)))
     return found
 
 
-def _assess(variant: Variant, trials: list[Trial]) -> list[Vetted]:
+def _assess(variant: Variant, trials: list[Trial], crowded: bool) -> list[Vetted]:
     if failure := trials[-1].failure:
         return [
             Vetted(variant.name, problem=f"trial {len(trials)} failed: {failure.cause}\n{failure.evidence}".strip())
         ]
-    return [_assess_kpi(variant.name, name, spec, trials) for name, spec in variant.spec.kpis.items()]
+    return [_assess_kpi(variant.name, name, spec, trials, crowded) for name, spec in variant.spec.kpis.items()]
 
 
-def _assess_kpi(variant: str, name: str, spec: KpiSpec, trials: list[Trial]) -> Vetted:
+def _assess_kpi(variant: str, name: str, spec: KpiSpec, trials: list[Trial], crowded: bool) -> Vetted:
+    if spec.unit is None and (reading := reading_of(trials[0], name, spec)):
+        spec = spec.model_copy(update={"unit": reading.unit})
+    tracked = spec.track_only or (crowded and spec.is_timing(name))
     outcomes = [value_of(trial, name, spec) for trial in trials]
     values = tuple(value for value in outcomes if isinstance(value, float))
     if bad := next((outcome for outcome in outcomes if isinstance(outcome, Unusable)), None):
@@ -67,4 +72,4 @@ def _assess_kpi(variant: str, name: str, spec: KpiSpec, trials: list[Trial]) -> 
         problem = "it is outside its limits"
     elif spec.threshold and max(values) - min(values) > spec.threshold.margin(spread.median, spec.unit):
         problem = f"its trials differ by more than its threshold of {spec.threshold}"
-    return Vetted(variant, name, spec.unit, values, spread, spec.threshold, None if spec.track_only else problem)
+    return Vetted(variant, name, spec.unit, values, spread, spec.threshold, None if tracked else problem)

@@ -15,7 +15,7 @@ from evaltide.core.parity import parity_checks
 from evaltide.core.past import BY_A_PERSON, KpiPast, Level, MoveKind, Past
 from evaltide.core.quantities import conversion
 from evaltide.core.variants import Variant
-from evaltide.core.verdicts import FAILURES, Verdict
+from evaltide.core.verdicts import FAILURES, Result, Verdict
 
 _FAILURES = {verdict.value for verdict in FAILURES}
 
@@ -25,6 +25,7 @@ class VariantHistory:
     past: Past
     series: dict[str, int]  # by KPI, for those that have one under the job's key
     good_digest: str | None  # of the task's definition on its latest night without a failure
+    failed_elsewhere: dict[str | None, Result]  # by KPI, its latest night's failures under another key
 
 
 def series_key(job: Job, variant: Variant, kpi: str) -> tuple[str, str, str]:
@@ -50,6 +51,11 @@ def load_history(db: Session, run: Run, job: Job, variant: Variant) -> VariantHi
     )
     jobs = db.execute(earlier.limit(WINDOW)).all()
     revisions = {row.run_id: row.revision for row in jobs}
+    if jobs and len(jobs) < WINDOW:  # its series go further back if it once had a name that `was` no longer gives
+        older = select(Run.id, Run.revision).where(*nightlies(run.project, run.branch), Run.id < jobs[-1].run_id)
+        revisions |= {
+            row.id: row.revision for row in db.execute(older.order_by(Run.id.desc()).limit(WINDOW - len(jobs)))
+        }
     kpis = [*variant.spec.kpis, *(name for name, *_ in parity_checks(variant))]
     here, elsewhere = _find_series(db, run, job, variant, kpis)
     pasts = _load_series(db, run, list(here.values()), revisions)
@@ -58,12 +64,15 @@ def load_history(db: Session, run: Run, job: Job, variant: Variant) -> VariantHi
         if not (kpi in by_kpi and by_kpi[kpi].baseline):
             by_kpi[kpi] = _borrow(db, run, others, revisions, by_kpi.get(kpi, KpiPast()))
 
-    crashes = []
-    if jobs and jobs[0].verdict == Verdict.CRASHED:
-        crashes = find_results(db, ResultRow.job_id == jobs[0].id, ResultRow.verdict == Verdict.CRASHED)
-    last_sound = crashes[0].last_good if crashes else jobs[0].revision if jobs else None
+    failures: dict[str | None, Result] = {}
+    if jobs and jobs[0].verdict in _FAILURES:
+        unkeyed = ResultRow.series_id.is_(None) | ResultRow.series_id.not_in(here.values())
+        found = find_results(db, ResultRow.job_id == jobs[0].id, ResultRow.verdict.in_(_FAILURES), unkeyed)
+        failures = {result.kpi: result for result in found}
+    crash = failures.pop(None, None)
+    last_sound = crash.last_good if crash else jobs[0].revision if jobs else None
     good_digest = next((row.digest for row in jobs if row.verdict not in _FAILURES), None)
-    return VariantHistory(Past(by_kpi, next(iter(crashes), None), last_sound), here, good_digest)
+    return VariantHistory(Past(by_kpi, crash, last_sound), here, good_digest, failures)
 
 
 def _find_series(
@@ -81,7 +90,7 @@ def _find_series(
     elsewhere: dict[str, list[int]] = defaultdict(list)
     for kpi in kpis:
         key, spec = series_key(job, variant, kpi), variant.spec.kpis.get(kpi)
-        spellings = [kpi, *(spec.was if spec else ())]
+        spellings = [kpi, *(name for name in (spec.was if spec else ()) if name not in variant.spec.kpis)]
         for row in (row for name in names for spelling in spellings for row in found.get((name, spelling), ())):
             if (row.data_version, row.runtime, row.hardware) == key:
                 here.setdefault(kpi, row.id)
@@ -100,7 +109,7 @@ def _borrow(db: Session, run: Run, others: list[int], revisions: dict[int, str],
     )
     series_id = latest or others[-1]
     other = _load_series(db, run, [series_id], revisions)[series_id]
-    return replace(own, known_good=other.last_good, standing=own.standing or other.standing)
+    return replace(own, known_good=other.last_good, standing=own.standing or (None if own.values else other.standing))
 
 
 def baselines_before(db: Session, series_ids: Sequence[int] | Select[int], run_id: int | None = None) -> dict[int, Any]:
@@ -145,9 +154,9 @@ def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int
         after = baseline.after_run
         level = Level(MoveKind(baseline.kind), baseline.value, baseline.unit, baseline.revision, baseline.trial_id)
     if nights and (latest := nights[-1]).verdict in _FAILURES:
-        accepted = level is not None and level.kind in BY_A_PERSON and latest.run_id <= after
-        if not accepted:
-            standing = find_results(db, ResultRow.series_id == latest.series_id, ResultRow.run_id == latest.run_id)[0]
+        standing = find_results(db, ResultRow.series_id == latest.series_id, ResultRow.run_id == latest.run_id)[0]
+        if level and level.kind in BY_A_PERSON and latest.run_id <= after and level.lifts(standing):
+            standing = None
     values, sound, start = [], [], 0
     target = level.unit if level else None
     for _, run_id, verdict, value, unit in nights:

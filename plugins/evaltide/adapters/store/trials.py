@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from evaltide.adapters.store.models import Job, MachineRow, Measurement, Role, Run, TrialRow
+from evaltide.adapters.store.models import Job, MachineRow, Measurement, Role, Run, RunKind, TrialRow
 from evaltide.core.evidence import Evidence
 from evaltide.core.machine import Machine
 from evaltide.core.measurements import Reading, Trial
@@ -53,4 +53,4 @@ def load_evidence(db: Session, run: Run, job: Job, rows: Sequence[TrialRow]) -> 
     references: dict[str, list[Trial]] = {}
     for row, trial in zip(rows, load_trials(db, rows), strict=True):
         (own if row.role == Role.SUBJECT else references.setdefault(row.revision, [])).append(trial)
-    return Evidence(run.revision, own, references, run.base, job.crowded)
+    return Evidence(run.revision, own, references, run.base, job.crowded, nightly=run.kind == RunKind.NIGHTLY)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evaltide.cli.options import JsonOption, KpiOption, ProjectOption, TaskOption
+from evaltide.core.errors import UsageError
 
 if TYPE_CHECKING:
     from evaltide.adapters.store.models import Baseline
@@ -47,7 +48,7 @@ def show(
 
 @app.command()
 def accept(reason: ReasonOption, task: TaskOption = None, kpi: KpiOption = None, project: ProjectOption = None) -> None:
-    """Make the latest night's value the baseline: of the named KPI, or else of all that regressed."""
+    """Make the latest night's value the baseline: of all that regressed, or of a named KPI that passes."""
     from evaltide.cli.context import github_token, open_project, user
     from evaltide.pipeline import baselines
 
@@ -92,6 +93,8 @@ def export(
     entries = export_baselines(ws, spec.name)
     if target is None:
         print(write_baselines(entries), end="")
+    elif target.is_dir():
+        raise UsageError(f"{target} is a folder; name a file, such as {target / 'baselines.yaml'}")
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(write_baselines(entries), encoding="utf-8")
