@@ -6,6 +6,7 @@ No input may raise, hang, or yield text that the store cannot keep.
 """
 
 import io
+import json
 import struct
 import sys
 import tempfile
@@ -14,10 +15,14 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["evaltide"]):
+    from evaltide.adapters.config import paddle  # noqa: F401 - otherwise imported late, without instruments
     from evaltide.adapters.config.project import review
     from evaltide.adapters.formats import LogScanner, read_file, tensorboard
     from evaltide.core.specs import KpiSpec
+    from evaltide.core.triage import triage
     from evaltide.core.variants import Variant
+    from evaltide.core.verdicts import results_json
+    from evaltide.pipeline.existing import compare_folder
 
 EVENTS = (Path(__file__).parent / "adapters/formats/tensors.tfevents").read_bytes()
 PROJECT = b"subject: {git: ., gpu: {build: make}}\ngithub: {repo: a/b}\nschedule: '0 2 * * *'\nconfirm: {time: 1h}\n"
@@ -32,7 +37,23 @@ parity: {kpis: a, against: {n: 1}, tolerance: 1%}
 data: {x: {path: /d, version: 1}}
 kpis: {a: &k {better: higher, threshold: 2 ms, unit: s, pattern: 'a=(.*)'}, b: {<<: *k}}
 """
+DECLARATIONS = b"""from kpi import CostKpi, AccKpi as Good
+print "python", 2
+def cost(name, limit=0.1 * 2):
+    return CostKpi('_'.join(map(str, [name, 1])), limit, 0, actived=not None, unit_repr='ms')
+tracking_kpis, more = [Good('a', 0.02, 1, True)], {'b': 1}
+for n, v in more.items():
+    tracking_kpis += [cost('%s%02d' % (n, i)) for i in range(v) if n != f'{v}']
+if __name__ == '__main__':
+    log_to_ce(tracking_kpis[0].name)
+"""
 SEEDS = {
+    "declarations": [DECLARATIONS],
+    "factor": [b"[0.5, 1e-3]\r\n[[1], [2]]\n3\n[]\n", b"[1]\n[NaN]\n[-Infinity]"],
+    "triage": [
+        b'[rank0]: Traceback (most recent call last):\n  File "a.py", line 1\n    assert x\nValueError: shapes differ\n'
+        b"step 1 loss nan\nF0101 Check failed: SIGSEGV\n[  FAILED  ] A.b\nE   MemoryError\n= 1 failed in 2s =\n"
+    ],
     "log": [
         b"\x1b[1mkpis\ta\t[0.4]\tms\r\nkpis b 95%\nloss=1,5e-3\n[ RUN      ] A.b\n[  FAILED  ] A.b (3 ms)\n",
         b':::MLLOG {"key": "run_start", "time_ms": 1, "value": {"a": 1}}\n:::MLLOG {"key": "run_stop", "time_ms": 2}\n',
@@ -89,6 +110,22 @@ def fuzz_project(project, task, folder):
     (folder / "tasks/t").mkdir(parents=True, exist_ok=True)
     (folder / "evaltide.yaml").write_bytes(project)
     (folder / "tasks/t/task.yaml").write_bytes(task)
+    loads(folder)
+
+
+def fuzz_paddle(declarations, factor, folder):
+    (folder / "tasks/t/latest_kpis").mkdir(parents=True, exist_ok=True)
+    (folder / "evaltide.yaml").write_bytes(b"subject: {pip: a}")
+    files = {"run.xsh": b"", "_ce.py": declarations, "a_factor.txt": factor, "latest_kpis/a_factor.txt": factor[:-3]}
+    for name, content in files.items():
+        (folder / "tasks/t" / name).write_bytes(content)
+    loads(folder)
+    (task,) = compare_folder(folder / "tasks", dict, paddle_only=True)
+    json.dumps(results_json(task.results, 0), allow_nan=False)
+    "".join(task.lines).encode()
+
+
+def loads(folder):
     for found in review(folder).tasks:
         assert bool(found.variants) != bool(found.errors)
         for variant in found.variants:
@@ -98,6 +135,9 @@ def fuzz_project(project, task, folder):
 TARGETS = dict.fromkeys(["csv", "json", "junit"], fuzz_file) | {
     "log": fuzz_log,
     "tensorboard": fuzz_events,
+    "declarations": lambda data, folder: fuzz_paddle(data, b"[1]\n[2]\n[3]", folder),
+    "factor": lambda data, folder: fuzz_paddle(b"tracking_kpis = [AccKpi('a', 0.1, 1, True)]", data, folder),
+    "triage": lambda data, _: triage(data.decode(errors="replace"), 1),
     "task": lambda data, folder: fuzz_project(b"subject: {pip: a}", data, folder),
     "project": lambda data, folder: fuzz_project(data, b"", folder),
 }

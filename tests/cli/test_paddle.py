@@ -77,9 +77,32 @@ def test_an_inactive_kpi_cannot_fail_and_a_broken_task_hides_no_other(tmp_path):
     assert "passed:  True\nTask is disabled, [k] failed, diff ratio: 0.5 larger than 0.25." in called.out
 
 
+def test_compare_passes_over_a_task_that_is_set_aside_and_never_ran(tmp_path):
+    finished_task(tmp_path / "__off", [("AccKpi", "k", 0.25, 0, True, "[1]", None)])
+    finished_task(tmp_path / "__ran", [("AccKpi", "k", 0.25, 0, True, "[1]", "[1]")])
+    assert call("compare", tmp_path, "--format", "paddle").out == "task: __ran\npassed:  True\n[k] pass\n"
+
+
+def test_a_name_tracked_twice_has_two_lines_and_must_pass_the_stricter(tmp_path):
+    twice = [("AccKpi", "k", limit, 0, on, "[1]", "[0.5]") for limit, on in ((0.75, True), (0.25, True), (0, False))]
+    folder = finished_task(tmp_path / "net", twice)
+    lines = call("compare", folder, "--format", "paddle").out.splitlines()
+    assert lines[2:4] == ["[k] pass", "[k] failed, diff ratio: 0.5 larger than 0.25."]
+    call("migrate", folder)
+    assert "k: {better: higher, threshold: 25%, baseline: 1.0}" in (folder / "task.yaml").read_text()
+    opposed = finished_task(tmp_path / "other", [twice[0], ("CostKpi", *twice[0][1:])])
+    assert "k is tracked twice" in call("migrate", opposed).err
+
+
+def test_baselines_behind_a_link_out_of_the_task_are_not_read(tmp_path):
+    folder = finished_task(tmp_path / "net", [("AccKpi", "k", 0.25, 0, True, None, "[1]")])
+    (folder / "latest_kpis").symlink_to(write(tmp_path / "elsewhere", {"k_factor.txt": "[1]"}))
+    assert call("compare", folder, "--json").json["results"][0]["verdict"] == "invalid"
+
+
 def test_compare_judges_the_result_files_of_a_task_yaml(tmp_path):
     box = Sandbox(tmp_path)
-    box.task("net", results="metrics.json")
+    box.task("net", command="cp $EVALTIDE_SUBJECT/net.json metrics.json", results="metrics.json")
     box.run()
     write(box.root / "tasks" / "net", {"metrics.json": '{"acc": 0.45}'})
     called = call("compare", box.root / "tasks", "--json")
@@ -136,6 +159,45 @@ def test_a_folder_runs_unchanged_against_its_latest_kpis(box, runtime, declarati
     box.cli("baseline", "accept", "--reason", "fine")
     box.cli("baseline", "export", "--format", "paddle")
     assert (folder / "latest_kpis" / "acc_factor.txt").read_text() == "[0.8]\n[0.8]\n"
+
+
+def test_export_leaves_a_baseline_that_has_not_moved_as_it_is(box):
+    box.run()
+    assert "Wrote 0 files" in box.cli("baseline", "export", "--format", "paddle").err
+    assert (box.root / "tasks/net/latest_kpis/acc_factor.txt").read_text() == "[0]\n[0.9]\n"
+
+
+def test_records_of_unequal_length_come_to_the_same_in_a_trial_and_in_a_baseline(box):
+    records = "[0]\n[1, 1, 1]\n[]\n[0]\n"
+    write(box.root / "tasks/net", {"latest_kpis/acc_factor.txt": records, "run.xsh": "cp latest_kpis/* ."})
+    result = next(result for result in box.run().results if result.kpi == "acc")
+    assert (result.verdict, result.baseline, result.value) == ("pass", 0.5, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("first_line", "command"),
+    [
+        ("#!/bin/bash -ex", "bash -ex run.xsh"),
+        ("#! /bin/sh", "bash run.xsh"),
+        ("#!/usr/bin/env xonsh", "xonsh run.xsh"),
+        ("#!/usr/bin/python2.7 -u", "python2.7 -u run.xsh"),
+        ("# not for xonsh", "bash run.xsh"),
+    ],
+)
+def test_the_script_runs_as_its_first_line_asks(box, first_line, command):
+    write(box.root / "tasks/net", {"run.xsh": f"{first_line}\r\ntrue\r\n"})
+    assert load_project(box.root).variants[0].spec.command == command
+
+
+def test_a_baseline_that_cannot_be_read_is_not_dropped_in_silence(box):
+    write(box.root / "tasks/net", {"latest_kpis/acc_factor.txt": "[0]\n[0.9"})
+    for command in ("check", "migrate"):
+        assert "acc_factor.txt: line 2 is not a number" in box.cli(command).err
+
+
+def test_the_folder_needs_a_name_that_any_task_could_have(box):
+    (box.root / "tasks/net").rename(box.root / "tasks/net [old]")
+    assert "rename the folder" in box.cli("check").err
 
 
 def test_values_left_by_an_earlier_run_do_not_pass_for_tonights(box):

@@ -7,7 +7,7 @@ from pathlib import Path
 from evaltide.adapters.config.tasks import TASK_FILE, load_task
 from evaltide.adapters.formats import read_results
 from evaltide.adapters.paddle.declarations import MustExecuteError, declarations_file, read_declarations
-from evaltide.adapters.paddle.factors import LATEST, factor_file, factor_value, read_factors
+from evaltide.adapters.paddle.factors import SUFFIX, baseline_value, factor_file, factor_value, read_factors
 from evaltide.core.errors import UsageError
 from evaltide.core.evidence import Evidence
 from evaltide.core.judge import judge
@@ -37,12 +37,17 @@ def compare_folder(folder: Path, baselines: Baselines, *, paddle_only: bool) -> 
         return bool(declarations_file(candidate)) or (not paddle_only and (candidate / TASK_FILE).is_file())
 
     folder = folder.resolve()
-    children = (child for child in sorted(folder.iterdir()) if child.is_dir() and child.name[0] != ".")
+    children = (child for child in sorted(folder.iterdir()) if child.is_dir() and not _set_aside(child))
     tasks = [folder] if is_task(folder) else list(filter(is_task, children))
     if not tasks:
         wanted = "continuous_evaluation.py or _ce.py" + ("" if paddle_only else f" or {TASK_FILE}")
         raise UsageError(f"{folder} is no task and holds none: a task's folder has a {wanted}")
     return [_compare(task, baselines, paddle_only) for task in tasks]
+
+
+def _set_aside(folder: Path) -> bool:
+    """A name that starts with _ keeps a task from running, so it counts only if it was run by hand."""
+    return folder.name[0] == "." or (folder.name[0] == "_" and not any(folder.glob(f"*{SUFFIX}")))
 
 
 def _compare(folder: Path, baselines: Baselines, paddle_only: bool) -> Compared:
@@ -60,10 +65,8 @@ def _compare(folder: Path, baselines: Baselines, paddle_only: bool) -> Compared:
 def _paddle(folder: Path, file: Path) -> Compared:
     judged = []
     for kpi in read_declarations(file):
-        old = factor_file(folder / LATEST, kpi.name)
-        baseline = factor_value(old, kpi.skip_head) if old.exists() else None
         value = factor_value(factor_file(folder, kpi.name), kpi.skip_head)
-        judged.append((kpi, judge_factor(folder.name, kpi, value, baseline)))
+        judged.append((kpi, judge_factor(folder.name, kpi, value, baseline_value(folder, kpi))))
     passed = not any(kpi.actived and result.verdict.fails for kpi, result in judged)
     return Compared(folder.name, tuple(result for _, result in judged), tuple(report_line(*j) for j in judged), passed)
 

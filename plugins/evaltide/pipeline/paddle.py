@@ -13,8 +13,8 @@ from evaltide.pipeline.workspace import Workspace
 
 
 def export_latest_kpis(ws: Workspace, project: Project, target: Path | None) -> int:
-    """Returns how many files were written. Where a KPI has several keys, the baseline that moved last wins."""
-    written: set[tuple[str, str]] = set()
+    """Returns how many files changed. Where a KPI has several keys, the baseline that moved last wins."""
+    written = 0
     moves = sorted(moves_of(ws, project.spec.name), key=lambda move: move.id)
     for task in project.tasks:
         if len(task.variants) != 1 or not task.variants[0].spec.ceroot:
@@ -23,10 +23,8 @@ def export_latest_kpis(ws: Workspace, project: Project, target: Path | None) -> 
             nights = select(Job).join(Run).filter_by(project=project.spec.name, kind=RunKind.NIGHTLY)
             job = db.scalar(nights.where(Job.variant == task.name).order_by(Job.id.desc()).limit(1))
         kpis = (job.planned.spec.kpis if job else {}) | task.variants[0].spec.kpis
-        for move in moves:
-            spec = kpis.get(move.series.kpi) if move.series.variant == task.name else None
-            if spec and "/" not in move.series.kpi and (factor := conversion(move.unit, spec.unit)):
-                folder = target / task.name if target else task.folder
-                write_baseline(folder, move.series.kpi, move.value * factor, spec.skip)
-                written.add((task.name, move.series.kpi))
-    return len(written)
+        folder = target / task.name if target else task.folder
+        for name, move in {move.series.kpi: move for move in moves if move.series.variant == task.name}.items():
+            if (spec := kpis.get(name)) and "/" not in name and (factor := conversion(move.unit, spec.unit)):
+                written += write_baseline(folder, name, move.value * factor, spec.skip)
+    return written

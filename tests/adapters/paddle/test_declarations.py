@@ -43,6 +43,7 @@ EXPECTED = [
     Declaration("lower", "time_card1", 0.05, 1, True),
     Declaration("lower", "time_card4", 0.05, 1, True),
 ]
+BOTH = "a, b = AccKpi('a_acc', 0.1), AccKpi('b_acc', 0.1)\ntracking_kpis = [a, b]\n"
 
 
 def read(folder, source):
@@ -63,8 +64,15 @@ def test_python_2_is_read_and_never_executed(tmp_path, monkeypatch, save):
     [
         "import kpi\ntracking_kpis = [kpi.AccKpi(n + '_acc', 0.1) for n in ['a', 'b']]",
         "tracking_kpis = []\ntracking_kpis += [AccKpi('{}_acc'.format('a'), 0.1)] + [AccKpi(f'{\"b\"}_acc', 0.1)]",
-        "a = AccKpi('a_acc', 0.1)\nunused = CostKpi('c', 1)\ntracking_kpis = (a, a, LessWorseKpi('b_acc', 0.1))",
+        "a = AccKpi('a_acc', 0.1)\nunused = CostKpi('c', 1)\ntracking_kpis = (a, LessWorseKpi('b_acc', 0.1))",
         "tracking_kpis = []\nfor n, t in {'a': .1, 'b': .1}.items():\n  tracking_kpis.append(AccKpi('%s_acc' % n, t))",
+        "def good(name, limit=10 / 100.0):\n  return AccKpi('_'.join(map(str, [name, 'acc'])), limit)\n"
+        "tracking_kpis = [good('a'), good(name='b')]",
+        "tracking_kpis, by_name = [], {}\nfor n, (kind, t) in dict(a=(AccKpi, .1), b=(AccKpi, .05 * 2)).iteritems():\n"
+        "  by_name[n] = kind(n + '_acc', t)\n  tracking_kpis.append(by_name[n])",
+        f"{BOTH}tracker = {{kpi.name: kpi for kpi in tracking_kpis}}\nfor kpi in tracking_kpis: print(kpi.name)",
+        f"{BOTH}flags = ['a']\nparser.add_argument('--a', help='not tracking_kpis', choices=flags)",
+        f"{BOTH}@command\ndef main():\n  tracking_kpis.pop()\nif __name__ == '__main__':\n  main()",
     ],
 )
 def test_the_usual_ways_of_building_the_list(tmp_path, source):
@@ -76,8 +84,13 @@ def test_the_usual_ways_of_building_the_list(tmp_path, source):
     [
         "tracking_kpis = [CostKpi(name, 0.1) for name in open('names')]",
         "if os.environ.get('GPU'):\n    tracking_kpis.append(CostKpi('b', 0.1))",
-        "def more():\n    tracking_kpis.append(CostKpi('b', 0.1))\nmore()",
+        "def more():\n    tracking_kpis.append(CostKpi(os.name, 0.1))\ndef setup():\n    more()\nsetup()",
         "a.actived = True",
+        "by_name = {'a': a}\nby_name['a'].actived = True",
+        "same = [tracking_kpis]\nsame[0].pop()",
+        "if __name__ == '__main__':\n    pass\nelse:\n    a.actived = True",
+        "tracking_kpis = [CostKpi('a', 5 / 100)]",
+        "def again():\n    return again()\ntracking_kpis = again()",
         "limit = 0.1\nlimit = float(os.environ['LIMIT'])\ntracking_kpis = [CostKpi('a', limit)]",
         "for i in range(9999):\n  for j in range(9999):\n    tracking_kpis += tracking_kpis",
         "tracking_kpis = [CostKpi('%99999999999d' % 1, 0.1)]",
@@ -95,7 +108,7 @@ def test_what_only_running_would_tell_is_never_guessed(tmp_path, rest):
         ("tracking_kpis = []", "one or more"),
         ("tracking_kpis = [CostKpi('../a', 0.1)]", "no slash"),
         ("tracking_kpis = [CostKpi('a', '5%')]", "diff_thre"),
-        ("tracking_kpis = [CostKpi('a', 0.1), AccKpi('a', 0.1)]", "twice"),
+        ("from kpi import *", "no tracking_kpis"),
     ],
 )
 def test_bad_declarations_name_the_file_and_the_cause(tmp_path, source, message):

@@ -14,8 +14,8 @@ from evaltide.core.errors import UsageError
 from evaltide.core.specs import PaddleSpec
 
 
-def task_yaml(folder: Path, settings: PaddleSpec) -> str:
-    document = task_document(folder, settings.model_dump(mode="json", exclude_none=True))
+def task_yaml(folder: Path, settings: PaddleSpec, warnings: list[str]) -> str:
+    document = task_document(folder, settings.model_dump(mode="json", exclude_none=True), warnings)
     return yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=2**20)
 
 
@@ -25,11 +25,12 @@ def load_paddle_task(folder: Path, root: Path, settings: PaddleSpec) -> Task:
     if file is None:
         message = "has a run.xsh, but no continuous_evaluation.py or _ce.py to declare its KPIs"
         return Task(folder.name, folder, errors=(Problem(folder, None, message),))
+    doubts: list[str] = []
     try:
-        task = task_from(parse_document(task_yaml(folder, settings)), folder / TASK_FILE, root)
+        task = task_from(parse_document(task_yaml(folder, settings, doubts)), folder / TASK_FILE, root)
     except (UsageError, FaultError) as error:
         return Task(folder.name, folder, errors=(Problem(file, None, str(error).removeprefix(f"{file}: ")),))
     errors, warnings = (
         tuple(replace(problem, file=file, line=None) for problem in found) for found in (task.errors, task.warnings)
     )
-    return replace(task, errors=errors, warnings=warnings)
+    return replace(task, errors=errors, warnings=(*warnings, *(Problem(folder, None, doubt) for doubt in doubts)))

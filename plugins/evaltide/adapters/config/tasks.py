@@ -27,9 +27,6 @@ def problems(file: Path, faults: Iterable[FaultError]) -> tuple[Problem, ...]:
 def load_task(folder: Path, root: Path) -> Task:
     """Never raises for what the folder holds: a broken task has errors and no variants."""
     file = folder / TASK_FILE
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", folder.name):
-        message = "a task's name takes at most 100 letters, digits, _, -, + and dots; rename the folder"
-        return Task(folder.name, folder, errors=(Problem(folder, None, message),))
     try:
         if not file.exists():
             return Task(folder.name, folder, errors=(Problem(folder, None, _not_a_task(folder)),))
@@ -49,6 +46,9 @@ def _not_a_task(folder: Path) -> str:
 def task_from(document: Section, file: Path, root: Path) -> Task:
     """The task that a document describes, in the folder of `file`."""
     folder, findings = file.parent, checks.Findings()
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", folder.name):
+        message = "a task's name takes at most 100 letters, digits, _, -, + and dots; rename the folder"
+        return Task(folder.name, folder, errors=(Problem(folder, None, message),))
     variants: list[Variant] = []
     keys = keys_of(JobSpec) | {"matrix": Any, "exclude": Any, "overrides": Any}
     try:

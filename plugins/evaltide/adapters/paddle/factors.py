@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from evaltide.adapters.text import decode, read_bytes
 from evaltide.core.measurements import Reading, Unusable
+from evaltide.core.paddle import Declaration
 from evaltide.core.verdicts import Verdict
 
 SUFFIX, LATEST = "_factor.txt", "latest_kpis"
@@ -42,11 +44,11 @@ def _numbers(record: Any, depth: int) -> Iterator[float]:
 
 
 def _records(file: Path) -> list[list[float]]:
-    if not file.resolve().is_relative_to(
-        file.parent.resolve().parent if file.parent.name == LATEST else file.parent.resolve()
-    ):
+    """Those that hold a value."""
+    task = file.parent.parent if file.parent.name == LATEST else file.parent
+    if not Path(os.path.realpath(file)).is_relative_to(os.path.realpath(task)):
         raise ValueError("is a link that leads outside its task")
-    return parse_records(decode(read_bytes(file, MAX_BYTES)))
+    return list(filter(None, parse_records(decode(read_bytes(file, MAX_BYTES)))))
 
 
 def _mean(values: list[float]) -> float:
@@ -59,19 +61,25 @@ def _mean(values: list[float]) -> float:
         return float(np.mean(values))
 
 
+def baseline_value(folder: Path, kpi: Declaration) -> float | Unusable | None:
+    """None where the task has no such file yet."""
+    file = factor_file(folder / LATEST, kpi.name)
+    return factor_value(file, kpi.skip_head) if os.path.lexists(file) else None
+
+
 def factor_value(file: Path, skip_head: int) -> float | Unusable:
     """The mean of the records after the first `skip_head`."""
     name = f"{LATEST}/{file.name}" if file.parent.name == LATEST else file.name
-    if not file.exists():
+    if not os.path.lexists(file):
         return Unusable(Verdict.MISSING, f"there is no {name}")
     try:
-        records = _records(file)
+        records = _records(file)[skip_head:]
     except ValueError as error:
         return Unusable(Verdict.INVALID, f"{name}: {error}")
-    values = [value for record in records[skip_head:] for value in record]
-    if not values:
+    if not records:
         return Unusable(Verdict.MISSING, f"{name} has no value{f' after the first {skip_head}' if skip_head else ''}")
-    mean = _mean(values)
+    even = len(set(map(len, records))) == 1  # otherwise each record counts once, as in a trial
+    mean = _mean([value for record in records for value in record] if even else list(map(_mean, records)))
     return mean if math.isfinite(mean) else Unusable(Verdict.INVALID, f"{name} comes to {mean}")
 
 
@@ -80,14 +88,18 @@ def read_factors(folder: Path) -> dict[str, Reading]:
     readings = {}
     for file in sorted(folder.glob(f"*{SUFFIX}")):
         try:
-            reading = Reading(tuple(_mean(record) for record in _records(file) if record))
+            reading = Reading(tuple(map(_mean, _records(file))))
         except ValueError as error:
             reading = Reading((), problem=f"{file.name}: {error}")
         readings[file.name.removesuffix(SUFFIX)] = reading
     return readings
 
 
-def write_baseline(folder: Path, kpi: str, value: float, skip_head: int) -> None:
-    """The original skips the head of a baseline too, so the value is repeated past it."""
-    (folder / LATEST).mkdir(parents=True, exist_ok=True)
-    factor_file(folder / LATEST, kpi).write_text(f"{json.dumps([value])}\n" * (skip_head + 1))
+def write_baseline(folder: Path, kpi: str, value: float, skip_head: int) -> bool:
+    """Unless the file already comes to that. The original skips a baseline's head too, so the value is repeated."""
+    file = factor_file(folder / LATEST, kpi)
+    if factor_value(file, skip_head) == value:
+        return False
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(f"{json.dumps([value])}\n" * (skip_head + 1))
+    return True

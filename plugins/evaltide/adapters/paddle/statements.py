@@ -26,7 +26,7 @@ class Statement:
 def statements(source: str) -> Iterator[Statement]:
     start, lines = 0, list[str]()
     for number, line in _logical_lines(source):
-        if lines and not _CONTINUES.match(line):
+        if lines and not (_CONTINUES.match(line) or lines[-1].startswith("@")):
             yield _parsed(start, lines)
             lines = []
         start = start if lines else number

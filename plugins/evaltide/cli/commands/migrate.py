@@ -1,5 +1,6 @@
 """`evaltide migrate`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -41,9 +42,14 @@ def migrate(
             if file.exists():
                 print(f"Left {file} as it is")
             else:
-                file.write_text(task_yaml(task, settings), encoding="utf-8")
-                print(f"Wrote {file}")
+                warnings: list[str] = []
+                file.write_text(task_yaml(task, settings, warnings), encoding="utf-8")
+                print(f"Wrote {file}", flush=True)
+                for warning in warnings:
+                    print(f"warning: {task}: {warning}", file=sys.stderr)
         except UsageError as error:
             errors.append(str(error))
+        except OSError as error:
+            errors.append(f"{file} cannot be written: {error.strerror}")
     if errors:
         raise UsageError("\n".join(errors))
