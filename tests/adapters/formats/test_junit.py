@@ -36,7 +36,7 @@ def test_a_failure_in_pytests_own_report_fails_the_task(tmp_path):
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "--junitxml=out/junit.xml"]
     subprocess.run(command, cwd=tmp_path, capture_output=True)
     parsed = read_results(tmp_path, ["out/*.xml"])
-    assert (parsed.failure.cause, parsed.failure.evidence) == ("test_failed", "test_model.test_bad: assert 1 == 2")
+    assert (parsed.failure.cause, parsed.failure.evidence) == ("test_failure", "test_model.test_bad: assert 1 == 2")
     assert (parsed.readings["tests"].values, parsed.readings["test_model.test_good"].unit) == ((2,), "s")
 
 
@@ -51,7 +51,7 @@ def test_a_failure_in_pytests_own_report_fails_the_task(tmp_path):
     ids=["error", "error of a suite", "only counted", "truncated"],
 )
 def test_a_report_that_does_not_show_every_test_passing_fails(read, text):
-    assert read(text).failure.cause == "test_failed"
+    assert read(text).failure.cause == "test_failure"
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_gtest_gives_the_time_of_each_test_that_ran():
 )
 def test_a_gtest_that_fails_or_never_ends_is_a_failure(ending, evidence):
     failure = scanned(GTEST + "[ RUN      ] N/P.Even/1\n" + ending)[1].failure
-    assert (failure.cause, failure.evidence) == ("test_failed", evidence)
+    assert (failure.cause, failure.evidence) == ("test_failure", evidence)
 
 
 def test_a_flood_of_other_names_and_values_never_pushes_out_a_declared_kpi(monkeypatch):

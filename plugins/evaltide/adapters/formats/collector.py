@@ -11,8 +11,6 @@ from evaltide.adapters.formats.numbers import is_number, parse_number
 from evaltide.core.measurements import Failure, Reading
 from evaltide.core.quantities import conversion
 
-TEST_FAILED = "test_failed"
-
 MAX_KPIS = 100_000
 MAX_VALUES = 2_000_000  # of the declared KPIs together, and as many again of the others
 MAX_NAME = 500
@@ -39,9 +37,8 @@ def failed_tests(lines: Sequence[str]) -> Failure | None:
     if not lines:
         return None
     more = [f"and {len(lines) - MAX_PROBLEMS} more"] if len(lines) > MAX_PROBLEMS else []
-    return Failure(
-        TEST_FAILED, "\n".join([*map(_clean, lines[:MAX_PROBLEMS]), *more]), "Run these tests by hand at this revision."
-    )
+    evidence = "\n".join([*map(_clean, lines[:MAX_PROBLEMS]), *more])
+    return Failure("test_failure", evidence, "Run these tests by hand at this revision.")
 
 
 @functools.lru_cache(maxsize=1024)
