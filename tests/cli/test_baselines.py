@@ -77,7 +77,7 @@ def test_exported_baselines_judge_a_project_with_no_history(box, tmp_path):
 
     other = Sandbox(tmp_path / "other")
     other.configure(subject={"git": str(box.repo.path)})
-    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n").replace(b" ", "\u00a0".encode()))
     other.cli("baseline", "import", file)
     assert other.cli("baseline", "export").out == box.cli("baseline", "export").out
     box.repo.commit("Worse", gives(acc=0.8))
@@ -142,6 +142,13 @@ def test_accepting_a_kpi_leaves_the_variants_alone_in_which_it_passes(box):
     box.run()
     box.cli("baseline", "accept", "--kpi", "acc", "--reason", "smaller model")
     assert [move["value"] for move in box.cli("baseline", "show", "--json").json["baselines"]] == [0.8, 0.9]
+
+
+def test_an_import_says_which_entries_match_nothing_that_was_measured(box, tmp_path):
+    box.run()
+    file = tmp_path / "baselines.yaml"
+    file.write_text(box.cli("baseline", "export").out.replace("main", "Main"))
+    assert "No nightly has measured net acc (Main" in box.cli("baseline", "import", file).err
 
 
 def test_a_folder_is_no_place_to_export_to(box):

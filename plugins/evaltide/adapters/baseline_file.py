@@ -70,7 +70,8 @@ def read_baselines(path: Path) -> list[Entry]:
     faults: list[FaultError] = []
     entries: dict[tuple[str, ...], Entry] = {}
     try:
-        document = merge(Section(), tidy(parse_document(read_text(path)), keys_of(_File), faults))
+        text = read_text(path).replace("\u00a0", " ")  # as pasted from a web page
+        document = merge(Section(), tidy(parse_document(text), keys_of(_File), faults))
         if (written := document.get("format", FORMAT)) not in (FORMAT, str(FORMAT)):
             raise UsageError(f"{path}: its format is {written}, and this evaltide reads {FORMAT}: upgrade evaltide")
         file = validate(_File, document, faults)

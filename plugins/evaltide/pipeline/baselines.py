@@ -10,7 +10,7 @@ from evaltide.adapters.baseline_file import Entry
 from evaltide.adapters.store.history import baselines_before
 from evaltide.adapters.store.models import Baseline, Job, ResultRow, Run, RunKind, Series
 from evaltide.adapters.store.results import to_result
-from evaltide.adapters.store.series import find_series
+from evaltide.adapters.store.series import find_series, key_text
 from evaltide.core.errors import UsageError
 from evaltide.core.past import Level, MoveKind
 from evaltide.core.verdicts import Verdict
@@ -85,7 +85,12 @@ def import_baselines(
                 level = Level(MoveKind.IMPORTED, entry.value, entry.unit, revision, reason=reason)
                 lifted = series.id in nights and level.lifts(nights[series.id])
                 moves.append(_move(ws, db, series, level, who, ends_a_failure=lifted))
-    return Moved(moves, _tell(ws, project, token) if moves else [])
+    notes = _tell(ws, project, token) if moves else []
+    if nights and (strays := [move.series for move in moves if _key(move.series) not in known]):
+        first = f"{strays[0].variant} {strays[0].kpi} ({key_text(strays[0])})"
+        more = f" and {len(strays) - 1} more" * (len(strays) > 1)
+        notes.append(f"No nightly has measured {first}{more}; an entry counts only under exactly its names and key.")
+    return Moved(moves, notes)
 
 
 def export_baselines(ws: Workspace, project: str) -> list[Entry]:
