@@ -48,7 +48,9 @@ def test_a_command_starts_as_from_a_shell(bench):
         ran = bench.run("grep SigIgn /proc/self/status; cat; ls /proc/$$/fd; trap '' TERM; kill 0; echo alive")
     finally:
         signal.signal(signal.SIGQUIT, before)
-    assert ran.output.split() == ["SigIgn:", "0" * 16, "0", "1", "2", "alive"]
+    _, ignored, *rest = ran.output.split()
+    assert int(ignored, 16) & 0x7FFFFFFF == 0  # those above are glibc's own, which make leaves ignored
+    assert rest == ["0", "1", "2", "alive"]
     assert ran.exit.code == 0
 
 
