@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from evaltide.core.triage import signs
 from evaltide.core.triage.causes import Cause
@@ -17,6 +18,8 @@ _FRAME = re.compile(r'[\s|]{0,40}File "')
 _RAISED = re.compile(r"(?:[\w<>]{1,60}\.){0,12}_?[A-Z]\w{0,80}(?::\s|:?$)")
 _EXCEPTION = re.compile(r"(?:E {1,12})?(?:\w{1,60}\.){0,12}\w{0,80}(?:Error|Exception)(?::|$)")
 _CHAIN = re.compile(r"The above exception was the (direct) cause|During handling of the above exception")
+_INTRODUCES = re.compile(r":$|Exception encountered when calling|Error when computing")  # its next line says what
+_HINTED = re.compile(r"\s{0,8}\[Hint: '?(?:CU[A-Z]{2,8}_STATUS_|cudaError)\w{1,60}'?")  # Paddle names a status so
 _IGNORED = re.compile(r"Exception ignored (?:in|on|while)|--- Logging error ---")
 _GENERIC = re.compile(r"(?:RuntimeError|ImportError|Exception|SystemExit|\w{1,60}\.[\w.]{1,200})(?::|$)")
 
@@ -74,11 +77,16 @@ def _raised_at(lines: Sequence[str], start: int) -> int | None:
 
 
 def _message(lines: Sequence[str], first: int) -> Iterator[str]:
-    """The lines that may continue the message at `first`."""
-    for line in lines[first + 1 : first + _MESSAGE_LINES]:
+    """The lines that may continue the message at `first`, without the frames that TensorFlow and Paddle put in it."""
+    for index in range(first + 1, min(first + _DEEPEST, len(lines))):
+        line = lines[index]
+        if _FRAME.match(line) or (_FRAME.match(lines[index - 1]) and _indent(line) > _indent(lines[index - 1])):
+            continue
         if _TRACEBACK.search(line) or _CHAIN.search(line) or _EXCEPTION.match(_bare(line)) or PROGRESS.match(line):
             return
-        if not signs.is_aside(line):
+        if status := _HINTED.match(line):
+            yield status[0]
+        elif not signs.is_aside(line):
             yield line
 
 
@@ -93,8 +101,9 @@ def _exception(lines: Sequence[str], at: int, frames: Sequence[str] = ()) -> Eve
     if cause is None and headline.startswith("AssertionError") and place[1:]:
         cause = signs.of_assertion(place[1])
     if cause is None:
-        for line in _message(lines, at):
-            if not _ECHO.search(line) and (cause := signs.of_phrase(line)):
+        for number, line in enumerate(islice(_message(lines, at), _MESSAGE_LINES)):
+            read = signs.of_headline if not number and _INTRODUCES.search(headline) else signs.of_phrase
+            if not _ECHO.search(line) and (cause := read(line)):
                 return Event(at, cause, (*evidence, line))
     return Event(at, cause, evidence)
 

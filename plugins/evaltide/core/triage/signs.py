@@ -41,7 +41,8 @@ _PHRASES = {
         r"(?:Unable to initialize|Unknown) backend:? '?(?:cuda|gpu)|No visible GPU devices|no supported gpu backend",
         r"assigned to /device:GPU:\d{1,3} but available devices|could not select device driver",
         r"couldn't communicate with the NVIDIA driver|CUDA driver initialization failed|only supported with GPUs",
-        r"Could not run .{1,80} with arguments from the 'CUDA' backend",
+        r"Could not run .{1,80} with arguments from the 'CUDA' backend|'torch\._C' has no attribute '_cuda_",
+        r"Could not satisfy (?:explicit )?device specification \S{1,80}GPU.{0,80}Supported device types \[CPU\]",
     ),
     Cause.ILLEGAL_INSTRUCTION: any_of(
         r"\bSIGILL\b|(?:`|signal:? |error: |Exception: )Illegal(?: instruction|\b)|Illegal instruction \(core",
@@ -66,13 +67,14 @@ _PHRASES = {
         r"must match the (?:existing )?size|size mismatch for|Matrix size-incompatible|Dimensions must be equal",
         r"is invalid for input of size|cannot reshape|Input to reshape is a tensor with|mismatch in its core dim",
         r"shape' (?:attribute )?in ReshapeOp is invalid|input's channels should be equal|to have \d{1,9} channels, but",
+        r"must be broadcastable|is incompatible with the layer|divisible by filter depth|does not broadcast with",
     ),
 }
 
 _SHAPE = r"\b(?:shapes?|dims?|dimensions?|\w{0,10}(?<!pool )(?<!file )sizes?|batch_size|ndim|rank of)\b"
 _CONFLICT = (
     r"(?:mismatch|(?:n't|not|must|should|to) match|not aligned|incompatible|inconsistent|not equal|differ"
-    r"|(?:must|should|to) (?:be|have) (?:the )?(?:same|equal))"
+    r"|(?:must|should|to) (?:be|have) (?:the )?(?:same|equal)|must equal|must have rank)"
 )
 _NOT_FINITE = r"(?<![\w/.-])(?:-?nans?|-?infs?|infinity|non-?finite|not finite)(?![\w/-]|\.\w)"
 
@@ -88,7 +90,9 @@ _WORDS = {
     Cause.SHAPE_MISMATCH: any_of(
         rf"{_SHAPE}.{{0,120}}{_CONFLICT}|{_CONFLICT}.{{0,60}}{_SHAPE}|\bshapes?\b.{{0,80}}\bbut (?:got|received|found)",
         r"Expected \dD .{0,60}input|Dimension out of range|inhomogeneous shape|ShapeError|stack expects each tensor",
-        r"inconsistent numbers of samples",
+        r"(?:inconsistent|same) numbers? of samples|too many indices for|should contain \d{1,12} elements not",
+        r"\bexpect\w{0,3} .{0,40}\b(?:dimensions?\b|size [(\[]).{0,80}\bgot:? [(\[\d]",
+        r"Output size is too small|Kernel size can't be greater than",
     ),
     Cause.NAN_OR_INF: any_of(_NOT_FINITE),
 }
@@ -103,7 +107,7 @@ _ASSERTED = {
 # These errors are about a name, a file or a connection, whatever words it holds.
 _ABOUT_A_NAME = re.compile(
     r"\b(?:FileNotFound|FileExists|Permission|\w{2,3}ADirectory|Key|Name|UnboundLocal|Attribute|Syntax|Indentation"
-    r"|JSONDecode|Unicode\w{6}|HTTP|URL)Error\b|unexpected keyword|cannot import name|invalid literal"
+    r"|JSONDecode|Unicode\w{6}|HTTP|URL)Error\b(?!.{0,60}'_cuda_)|unexpected keyword|cannot import name|invalid literal"
     r"|could not convert string|unrecognized arguments|invalid choice"
 )
 _QUOTED = re.compile(r"""(?<!\w)'[^']{0,200}'|"[^"]{0,200}\"""")
