@@ -111,3 +111,12 @@ def test_a_table_cut_anywhere_gives_no_other_number(read, rows, data):
     readings = read(text[: data.draw(st.integers(0, len(text)))]).readings
     whole = read(text).readings
     assert all(reading.values == whole[name].values[: len(reading.values)] for name, reading in readings.items())
+
+
+def test_times_take_the_unit_of_their_row(read):
+    readings = read('name,iterations,real_time,time_unit\n"BM_a",9,12.5,ns\n"BM_b",3,2.5,ms\n').readings
+    assert [readings[name].unit for name in ("BM_a.real_time", "BM_b.real_time", "BM_b.iterations")] == [
+        "ns",
+        "ms",
+        None,
+    ]

@@ -66,3 +66,9 @@ def test_a_report_that_does_not_show_every_test_passing_fails(read, text):
 )
 def test_other_xml_is_refused(read, text, said):
     assert said in read(text).problems[0]
+
+
+def test_colour_codes_in_a_tests_output_do_not_break_the_report(read):
+    case = '<testcase name="a" time="2"><system-out>\x1b[1mok&#27;[0m\x08</system-out></testcase>'
+    parsed = read(f"<testsuite>{case}</testsuite>")
+    assert (parsed.readings["a"].values, parsed.failure, parsed.problems) == ((2,), None, [])

@@ -155,3 +155,8 @@ def test_a_log_cut_anywhere_gives_no_other_number(values, data):
     log = "".join(f"kpis\tacc\t{value!r}\n" for value in values)
     reading = scanned(log[: data.draw(st.integers(0, len(log)))])[0].get("acc", Reading(()))
     assert list(reading.values) == values[: len(reading.values)]
+
+
+def test_an_mllog_number_may_be_written_as_text(read):
+    log = ':::MLLOG {"key": "eval_accuracy", "value": "0.75"}\n:::MLLOG {"key": "submission_org", "value": "acme"}\n'
+    assert {name: reading.values for name, reading in read(log).readings.items()} == {"eval_accuracy": (0.75,)}

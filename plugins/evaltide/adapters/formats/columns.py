@@ -19,6 +19,8 @@ def read_table(text: str, table: Table, found: Collector) -> None:
     marks, numeric = _survey(text, table)
     folded, width = [name.lower() for name in table.header], len(table.header)
     label, held, unit = (_column(folded, keys) for keys in (NAME_KEYS, VALUE_KEYS, UNIT_KEYS))
+    time_unit = _column(folded, ("time_unit",))  # as Google Benchmark writes it
+    units = {index: time_unit for index, name in enumerate(folded) if name.endswith("_time")} | {held: unit}
     by_row = label is not None and held is not None
     columns = {held} if by_row else {index for index in numeric if table.header[index]}
     last_line = 0 if text.rstrip(" ").endswith("\n") else text.count("\n") + 1
@@ -38,7 +40,7 @@ def read_table(text: str, table: Table, found: Collector) -> None:
                 if problem:
                     found.doubt(name, problem)
                 else:
-                    found.read(name, cell, _at(cells, unit) if index == held else None, marks[index], line)
+                    found.read(name, cell, _at(cells, units.get(index)), marks[index], line)
             if index == width - 1 and not by_row:
                 earlier.append(cell)
 

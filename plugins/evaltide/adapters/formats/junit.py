@@ -1,5 +1,6 @@
 """JUnit XML, as pytest, gtest, Surefire and others write it."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -9,6 +10,9 @@ from defusedxml.ElementTree import DefusedXMLParser, ParseError
 from evaltide.adapters.formats.collector import MAX_DEPTH, Collector, failed_tests
 from evaltide.adapters.formats.numbers import number_in
 
+# XML forbids them, but runners copy a test's output as it is, colour codes included.
+_CONTROLS = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]|&#(?:27|x1[bB]);")
+
 
 def read_junit(text: str, found: Collector) -> None:
     """Raises ValueError. A report that cannot be read to its end also fails, since it may hide a failed test."""
@@ -16,7 +20,7 @@ def read_junit(text: str, found: Collector) -> None:
     body = text.lstrip()
     try:
         parser = DefusedXMLParser(target=report)
-        parser.feed(body)
+        parser.feed(_CONTROLS.sub("", body))
         parser.close()
     except DefusedXmlException:
         raise ValueError("declares XML entities, which are refused") from None

@@ -41,6 +41,8 @@ class MllogReader:
         for name, number in value.items() if isinstance(value, dict) else [("", value)]:
             if isinstance(number, float):
                 self._found.add(f"{key}.{name}" if name else key, number)
+            elif isinstance(number, str):
+                self._found.read_if_number(f"{key}.{name}" if name else key, number)
         if key == "run_start" and self._started is None and isinstance(time, float):
             self._started = time
         elif key == "run_stop" and self._started is not None and isinstance(time, float):
