@@ -110,6 +110,13 @@ def test_compare_judges_the_result_files_of_a_task_yaml(tmp_path):
     assert (called.code, result["verdict"], result["ratio"], result["attribution"]) == (1, "regressed", 0.5, None)
 
 
+def test_compare_does_not_pass_a_task_of_which_it_judged_nothing(tmp_path):
+    folder = write(tmp_path / "net", {"run.xsh": "", "_ce.py": EXECUTED, "acc_factor.txt": "[1]"})
+    call("migrate", folder)
+    called = call("compare", folder)
+    assert (called.code, "nothing to judge" in called.err) == (2, True)
+
+
 def test_every_line_of_the_public_report_is_reproduced(shared_data, tmp_path):
     fields = ("class", "name", "diff_thre", "skip_head", "actived", "baseline_text", "current_text")
     for task in json.loads((shared_data / "paddle-ce" / "seed_case.json").read_text())["tasks"]:

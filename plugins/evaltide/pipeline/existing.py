@@ -14,7 +14,7 @@ from evaltide.core.judge import judge
 from evaltide.core.measurements import Trial
 from evaltide.core.paddle import judge_factor, report_line
 from evaltide.core.past import KpiPast, Level, Past
-from evaltide.core.verdicts import Result
+from evaltide.core.verdicts import Result, Verdict
 
 Baselines = Callable[[str], dict[str, Level]]  # a variant's, by KPI
 
@@ -84,6 +84,8 @@ def _native(folder: Path, baselines: Baselines) -> Compared:
         past = Past({kpi: KpiPast(level) for kpi, level in baselines(variant.name).items()})
         judgement = judge(variant, past, Evidence("", [Trial("", readings, parsed.failure)]))
         results += (_unconfirmed(result, parsed.problems) for result in judgement.results)
+    if all(result.verdict is Verdict.NOT_RUN for result in results):
+        raise UsageError(f"{folder} has no value of any KPI in its {TASK_FILE}, so there is nothing to judge")
     return Compared(task.name, tuple(results), passed=not any(result.verdict.fails for result in results))
 
 

@@ -116,6 +116,12 @@ def test_bad_declarations_name_the_file_and_the_cause(tmp_path, source, message)
         read(tmp_path, source)
 
 
+def test_a_long_chain_of_functions_is_given_up_on(tmp_path):
+    chain = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(2000))
+    with pytest.raises(MustExecuteError):
+        read(tmp_path, BOTH + chain + "unknown(f0)\n" * 2000)
+
+
 @given(st.integers(0, len(PYTHON_2)), st.integers(0, 30), st.text("'\"()[]\\\n\t#=%a1 ,:", max_size=5))
 def test_a_damaged_file_is_read_or_refused(tmp_path_factory, start, length, noise):
     with contextlib.suppress(UsageError):

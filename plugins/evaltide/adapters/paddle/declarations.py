@@ -52,12 +52,7 @@ def _take(evaluator: Evaluator, statement: Statement, bodies: dict[str, set[str]
         evaluator.names.pop(defined[1], None)
         _evaluated(evaluator, statement)
     elif not (_evaluated(evaluator, statement) or (statement.nodes is None and _MAIN.match(statement.text))):
-        names = _names(statement)
-        waiting = list(names)
-        while waiting:
-            waiting += (more := bodies.get(waiting.pop(), set()) - names)
-            names |= more
-        evaluator.forget(names)
+        evaluator.forget(_names(statement), bodies)
 
 
 def _evaluated(evaluator: Evaluator, statement: Statement) -> bool:

@@ -4,7 +4,7 @@ import ast
 import inspect
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -62,9 +62,17 @@ class Evaluator:
         self._module = self.names
         self._steps = 0
 
-    def forget(self, names: Iterable[str]) -> None:
-        """Drop these names, and every other that shares a list, a dict or a KPI with them. Raises UnknownError."""
-        changed: set[int] = set()
+    def forget(self, used: set[str], bodies: Mapping[str, set[str]]) -> None:
+        """Drop these names, those in the `bodies` of functions among them, and all that share a list, a dict or a KPI.
+
+        Raises UnknownError.
+        """
+        names, waiting, changed = set(used), list(used), set[int]()
+        while waiting:
+            body = bodies.get(waiting.pop(), set())
+            self._step(len(body))
+            waiting += body - names
+            names |= body
         for name in names:
             if name in self.names and name != "__name__" and not callable(self.names[name]):
                 changed |= self._changeable(self.names.pop(name))
