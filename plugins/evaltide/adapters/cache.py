@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import stat
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -65,6 +66,22 @@ def locked(home: Home, kind: str, key: str) -> Iterator[Path]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(_beside(folder, _LOCK)):
         yield folder
+
+
+@contextmanager
+def scratch(home: Home, prefix: str) -> Iterator[Path]:
+    """A new folder, removed afterwards. Commands leave `$EVALTIDE_OUT` unquoted, so a link hides a path's spaces."""
+    home.scratch.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=home.scratch))
+    try:
+        if len(str(folder).split()) > 1:
+            with tempfile.TemporaryDirectory(prefix="evaltide-") as plain:
+                Path(plain, folder.name).symlink_to(folder)
+                yield Path(plain, folder.name)
+        else:
+            yield folder
+    finally:
+        remove_tree(folder)
 
 
 def prune_cache(home: Home, older_than: float, *, dry_run: bool = False) -> list[Path]:

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from evaltide.adapters.formats import LogScanner, files_within, read_results
@@ -66,7 +65,8 @@ def execute(setup: Setup, revision: str, installation: Installation, workspace: 
     ended = setup.runtime.execute(execution, lambda chunk: keep(masker.feed(chunk)))
     keep(masker.finish())
     if ended.code and shutil.disk_usage(workspace).free < _FULL_DISK_BYTES:
-        raise SurroundingsError(f"the disk of {workspace.parent.parent} is full; free some, or run evaltide prune")
+        scratch = workspace.resolve().parents[1]
+        raise SurroundingsError(f"the disk of {scratch} is full; free some, or run evaltide prune")
 
     stale = [path for path in files_within(workspace, spec.results) if path.stat().st_mtime == _LONG_AGO]
     notes = [f"{path.name} was not read: it was there before, and the trial did not write it" for path in stale[:5]]
@@ -99,7 +99,13 @@ def _fill(workspace: Path, setup: Setup, installation: Installation) -> None:
 
 
 def _execution(setup: Setup, revision: str, installation: Installation, workspace: Path) -> Execution:
-    spec, seen = setup.variant.spec, partial(setup.runtime.locate, workspace)
+    spec = setup.variant.spec
+
+    def seen(name: str | None = None) -> str:
+        """With `workdir: subject` there is one checkout, so that what the command builds there is what it imports."""
+        in_place = spec.workdir == "subject" and name == installation.subject
+        return setup.runtime.locate(workspace, None if in_place else name)
+
     inputs, pythonpath = [*installation.inputs, *setup.data], list(installation.pythonpath)
     env = {
         "EVALTIDE_SUBJECT": seen(installation.subject),

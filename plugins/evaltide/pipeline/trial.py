@@ -100,7 +100,8 @@ class Bench:
             self._setting.sink(outcome.log)
         else:
             started, machine = store.now(), machine.model_copy(update={"packages": dict(installation.packages)})
-            with self._scratch() as workspace:
+            with cache.scratch(self._ws.home, "trial-") as folder:
+                workspace = folder / folder.name
                 outcome = execute(self._setup, revision, installation, workspace, self._setting.sink)
                 artifacts = self._keep_artifacts(workspace)
         self.notes += [note for note in outcome.notes if note not in self.notes]
@@ -171,15 +172,6 @@ class Bench:
                 trusted=revision != setting.fork,
             )
         return self._installed[revision]
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        self._ws.home.scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="trial-", dir=self._ws.home.scratch))
-        try:
-            yield folder / folder.name
-        finally:
-            cache.remove_tree(folder)
 
     def _declare(self, kpis: dict[str, KpiSpec] | None) -> None:
         """KPIs that only a trial could tell join the job's definition. The first trial decides, which is a base's."""

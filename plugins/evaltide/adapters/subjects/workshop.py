@@ -1,8 +1,6 @@
 """Where a revision is prepared."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,11 +19,5 @@ class Workshop:
     say: Say
     trusted: bool
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        self.home.scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="prepare-", dir=self.home.scratch))
-        try:
-            yield folder
-        finally:
-            cache.remove_tree(folder)
+    def scratch(self) -> AbstractContextManager[Path]:
+        return cache.scratch(self.home, "prepare-")
