@@ -15,7 +15,7 @@ from evaltide.core.quantities import nearest
 from evaltide.core.variants import Variant
 from evaltide.core.verdicts import FAILURES, Attribution
 from evaltide.pipeline.bisect import Case, bisect
-from evaltide.pipeline.packing import Packer
+from evaltide.pipeline.packing import Packer, read_from_disk
 from evaltide.pipeline.report import report_bisection
 from evaltide.pipeline.request import find_variants
 from evaltide.pipeline.trial import Setting
@@ -67,7 +67,7 @@ def case_by_hand(
         raise UsageError("a pull request's commits may be a fork's, and are not bisected; `run --pr` evaluates one")
     subject = ws.subject(project.spec, setting.token)
     ends = subject.resolve(good), subject.resolve(bad)
-    for warning in subject.warnings():
+    for warning in subject.warnings(read_from_disk(project)):
         setting.say(warning)
     return Case(Packer(project, ws.store.blobs).job(variant), kpi, *ends)
 

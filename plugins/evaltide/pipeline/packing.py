@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from evaltide.adapters import snapshots
 from evaltide.adapters.bundled import bundled
-from evaltide.adapters.config import Project
+from evaltide.adapters.config import PROJECT_FILE, Project
 from evaltide.adapters.store.blobs import Blobs
 from evaltide.adapters.store.models import Job
 from evaltide.core.specs import JobSpec
@@ -25,6 +25,15 @@ def requirements_in(archive: Path, spec: JobSpec) -> Path | None:
         return None
     relative = PurePosixPath(spec.requirements)
     return archive / SHARED / relative.name if ".." in relative.parts else archive / TASK / relative
+
+
+def read_from_disk(project: Project) -> list[Path]:
+    """What counts as it lies, committed or not. A task that runs in the subject may find its script there."""
+    paths = [project.root / name for name in (PROJECT_FILE, ".gitignore", "images")]
+    for task in project.tasks:
+        in_subject = any(variant.spec.workdir == "subject" for variant in task.variants)
+        paths.append(task.folder / "task.yaml" if in_subject else task.folder)
+    return paths
 
 
 class Packer:

@@ -1,7 +1,6 @@
 """The first step: pin the revisions and each task's content, and decide what runs."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,10 +10,9 @@ from evaltide.adapters.config import PROJECT_FILE, Project
 from evaltide.adapters.store.models import Job, JobState, Run, RunKind
 from evaltide.adapters.subjects.base import Subject
 from evaltide.core.errors import EvaltideError, UsageError
-from evaltide.core.naming import split_name
 from evaltide.core.revisions import short
-from evaltide.core.variants import Variant, variant_name
-from evaltide.pipeline.packing import Packer
+from evaltide.core.variants import Variant, former_names, was_conflicts
+from evaltide.pipeline.packing import Packer, read_from_disk
 from evaltide.pipeline.pulls import pull_request
 from evaltide.pipeline.request import Request, names_a_pull, select, watching
 from evaltide.pipeline.workspace import Workspace
@@ -75,7 +73,7 @@ def _make(ws: Workspace, project: Project, request: Request, capacity: Capacity,
     variants, broken = select(project, request)
     subject = ws.subject(project.spec, token)
     made = _pin(subject, project, request, token)
-    made.notes += subject.warnings()
+    made.notes += subject.warnings(read_from_disk(project), of_branch=request.ref is None and request.pr is None)
     made.problems += [str(problem) for task in broken for problem in task.errors]
     if request.against_merge_base and made.base:
         changed = subject.changed_paths(made.base, made.revision)
@@ -87,34 +85,16 @@ def _make(ws: Workspace, project: Project, request: Request, capacity: Capacity,
             variants = watching(variants, changed)
             made.untouched = not variants
     packer, former = Packer(project, ws.store.blobs), former_names(project.variants)
-    owners = Counter([*former, *(name for names in former.values() for name in names)])
+    conflicts = was_conflicts(former)
     for variant in variants:
         if names := former[variant.name]:
             variant = variant.model_copy(update={"spec": variant.spec.model_copy(update={"was": names})})
-        if shared := next((name for name in names if owners[name] > 1), None):
-            reason = f"`was` names {shared}, which is still in use or claimed twice; give it to one variant only"
+        if reason := conflicts.get(variant.name):
             made.problems.append(f"{variant.name}: {reason}")
             made.jobs.append(_not_run(variant, reason))
         else:
             made.jobs.append(_job(packer, variant, capacity, made.problems))
     return made
-
-
-def former_names(variants: Sequence[Variant]) -> dict[str, tuple[str, ...]]:
-    """`was` as full names, by variant. One that several variants have is completed with each one's matrix values."""
-    claims = Counter(name for variant in variants for name in variant.spec.was)
-    former: dict[str, tuple[str, ...]] = {}
-    for variant in variants:
-        names = []
-        for written in variant.spec.was:
-            task, cell = split_name(written)
-            whole = variant_name(task, variant.cell | cell)
-            if claims[written] > 1 and whole != variant.name:
-                names.append(whole)
-            else:
-                names += [variant_name(task, cell), whole]
-        former[variant.name] = tuple(name for name in dict.fromkeys(names) if name != variant.name)
-    return former
 
 
 def _pin(subject: Subject, project: Project, request: Request, token: str | None) -> _Plan:

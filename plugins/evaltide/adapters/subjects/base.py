@@ -1,6 +1,6 @@
 """What git and pip subjects both offer, and what preparing a revision yields."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -31,8 +31,11 @@ class Subject(Protocol):
     def changed_paths(self, base: str, revision: str) -> list[str] | None:
         """None where the subject cannot tell."""
 
-    def warnings(self) -> list[str]:
-        """What the user should know, such as that uncommitted changes are ignored."""
+    def warnings(self, used: Collection[Path] = (), *, of_branch: bool = False) -> list[str]:
+        """What a local repository holds that is not evaluated. `used` is what is read as it lies, committed or not.
+
+        `of_branch` says that the revision is the branch's head, and not one that the user named.
+        """
 
 
 class Shelf(Protocol):

@@ -1,7 +1,9 @@
 """A git repository as the subject."""
 
 import re
+from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 from evaltide.adapters.subjects.checkout import publish
 from evaltide.adapters.subjects.mirror import COMMIT_ID, Mirror, local_path
@@ -44,25 +46,30 @@ class GitSubject:
         names = self._mirror.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", base, revision, "--")
         return [name for name in names.split("\0") if name]
 
-    def warnings(self) -> list[str]:
-        original = self._mirror.original
-        status = self._mirror.git.ask(original, "status", "--porcelain", "-z", "--no-renames") if original else None
-        if not (original and status):
+    def warnings(self, used: Collection[Path] = (), *, of_branch: bool = False) -> list[str]:
+        if not (original := self._mirror.original):
             return []
-        state = self._mirror.home.root, self._mirror.home.cache
-        paths = [line[3:] for line in status.split("\0") if line]
-        paths = [
-            path
-            for path in paths
-            if not any((original / path).resolve().is_relative_to(own.resolve()) for own in state)
-        ]
-        if not paths:
-            return []
-        more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
-        return [
-            f"Uncommitted changes in {original} are ignored ({', '.join(paths[:_SHOWN_PATHS])}{more}): "
-            "only commits are evaluated."
-        ]
+        warnings = []
+        if of_branch and self._parse("HEAD") != self._head():
+            warnings.append(
+                f"The head of {self._branch} is evaluated, not what {original} has checked out: for that, "
+                "give --ref HEAD."
+            )
+        if paths := self._uncommitted(original, [*used, self._mirror.home.root, self._mirror.home.cache]):
+            more = f" and {len(paths) - _SHOWN_PATHS} more" if len(paths) > _SHOWN_PATHS else ""
+            warnings.append(
+                f"Uncommitted changes in {original} are ignored ({', '.join(paths[:_SHOWN_PATHS])}{more}): "
+                "only commits are evaluated."
+            )
+        return warnings
+
+    def _uncommitted(self, original: Path, but: Collection[Path]) -> list[str]:
+        """Git names an untracked folder in place of its files, so the folders around `but` are left out too."""
+        status = self._mirror.git.ask(original, "status", "--porcelain", "-z", "--no-renames") or ""
+        own = {path.resolve() for path in but}
+        around = {parent for path in own for parent in path.parents}
+        changed = {line[3:]: (original / line[3:]).resolve() for line in status.split("\0") if line}
+        return [name for name, path in changed.items() if path not in around and own.isdisjoint((path, *path.parents))]
 
     @cached_property
     def _branch(self) -> str:

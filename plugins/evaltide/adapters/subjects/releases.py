@@ -1,7 +1,9 @@
 """The releases of a pip package as the subject."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
@@ -69,7 +71,7 @@ class PipSubject:
     def changed_paths(self, base: str, revision: str) -> list[str] | None:
         return None
 
-    def warnings(self) -> list[str]:
+    def warnings(self, used: Collection[Path] = (), *, of_branch: bool = False) -> list[str]:
         return []
 
     @cached_property

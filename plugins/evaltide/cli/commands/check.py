@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -11,6 +12,7 @@ from evaltide.core.errors import UsageError
 
 if TYPE_CHECKING:
     from evaltide.adapters.config import Task
+    from evaltide.adapters.config.model import Problem
 
 app = typer.Typer()
 
@@ -32,7 +34,7 @@ def check(project: ProjectOption = None) -> None:
     for task in found.tasks:
         for warning in task.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-    errors = [*found.errors, *(error for task in found.tasks for error in task.errors)]
+    errors = [*found.errors, *(error for task in found.tasks for error in task.errors), *_conflicts(found.tasks)]
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
     if errors:
@@ -40,6 +42,19 @@ def check(project: ProjectOption = None) -> None:
         raise typer.Exit(UsageError.exit_code)
     variants = sum(len(task.variants) for task in found.tasks)
     print(f"OK: {_count(len(found.tasks), 'task')}, {_count(variants, 'variant')}.")
+
+
+def _conflicts(tasks: Sequence["Task"]) -> Iterator["Problem"]:
+    """Of `was`, which only all the tasks together can show."""
+    from evaltide.adapters.config.document import FaultError, read_document
+    from evaltide.adapters.config.tasks import TASK_FILE, problems
+    from evaltide.core.variants import former_names, was_conflicts
+
+    conflicts = was_conflicts(former_names([variant for task in tasks for variant in task.variants]))
+    for task in tasks:
+        if reasons := [conflicts[variant.name] for variant in task.variants if variant.name in conflicts]:
+            line = read_document(task.folder / TASK_FILE).lines.get("was")
+            yield from problems(task.folder / TASK_FILE, [FaultError(line, reason) for reason in reasons])
 
 
 def _described(task: "Task") -> str:
