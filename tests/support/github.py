@@ -39,6 +39,7 @@ class Fault:
     message: str = ""
     headers: dict = field(default_factory=dict)
     applied: bool = False  # whether the request takes effect first
+    body: object = None  # in place of a refusal
 
 
 class GitHubStandIn:
@@ -122,6 +123,10 @@ class GitHubStandIn:
         """Answer the next requests that match both regular expressions with this status."""
         self.faults.append(Fault(method, path, times, status, message, headers or {}, applied))
 
+    def reply(self, method, path, body):
+        """Answer the next such request with this, which need not fit GitHub's description."""
+        self.faults.append(Fault(method, path, 1, 200, body=body))
+
     def drop_response(self, method, path, *, times=1):
         """Do what the next such request asks, then hang up."""
         self.faults.append(Fault(method, path, times, None, applied=True))
@@ -138,6 +143,8 @@ class GitHubStandIn:
             fault.times -= 1
             if fault.applied:
                 self._checked(method, path, query, headers, body)
+            if fault.body is not None:
+                return fault.status, fault.body, {}
             return fault.status and Refusal(fault.status, fault.message, fault.headers).reply
 
     def _checked(self, method, path, query, headers, body):

@@ -31,7 +31,7 @@ def pull_request(spec: ProjectSpec, number: int, token: str | None) -> PullReque
         if token and isinstance(error, RefusedError) and error.status == 404:
             raise UsageError(f"{site.repo} has no pull request {number}, or the token may not see it") from None
         return _unknown(str(error) if token else "GITHUB_TOKEN is not set")
-    return PullRequest(pull.base_branch or None, fork=pull.head_repo is None or pull.head_repo != pull.base_repo)
+    return PullRequest(pull.base_branch or None, fork=pull.head_repo != (pull.base_repo or site.repo))
 
 
 def _unknown(why: str) -> PullRequest:

@@ -28,6 +28,12 @@ def repo(github, waits):
     return Repository(Http(github.url, github.token, waits.append), github.repo)
 
 
+def test_a_reply_that_echoes_the_assignees_as_logins_is_read(github, repo):
+    github.reply("POST", "/issues$", {"number": 2, "assignees": ["ada"]})
+    issue = repo.create_issue("Title", "Body", [], ["ada"])
+    assert (issue.number, repo.add_assignees(issue, ["ada"]), len(github.writes)) == (2, [], 1)
+
+
 def test_lists_are_followed_across_pages_without_pull_requests(github, repo):
     github.page_size = 2
     github.add_pull(2, "A pull request", head="abc")

@@ -64,6 +64,16 @@ def test_a_machine_with_no_state_updates_the_same_comment(box, github, push, tmp
     assert "evaltide: passed" in comment
 
 
+def test_a_server_that_lists_no_comments_and_names_no_base_repository_still_has_one(box, github, push):
+    github.fail("GET", "/comments$", 404, "Not Found", times=math.inf)
+    for acc in (0.8, 0.91):
+        head = push(gives(acc=acc))
+        github.reply("GET", "/pulls/7$", {"number": 7, "head": {"sha": head, "repo": {"full_name": github.repo}}})
+        assert box.run(pr=7).errors == []
+    [comment] = github.comments(7)
+    assert "evaltide: passed" in comment
+
+
 def test_it_is_compared_with_the_branch_that_it_targets(box, push):
     box.repo.git("switch", "--create", "release")
     box.repo.commit("Only in the release", gives(acc=0.6))

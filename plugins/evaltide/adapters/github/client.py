@@ -42,7 +42,7 @@ class Issue(Comment):
     number: int
     state: str = "open"
     title: str = ""
-    assignees: list[User] | None = None
+    assignees: list[User | str] | None = None
     pull_request: Any = None
 
 
@@ -120,7 +120,7 @@ class Repository:
         """One at a time, so that a login which cannot be assigned costs nothing else. Returns those worth a new try."""
         number, unsure = issue.number, []
         for login in logins:
-            assigned = [user.login for user in issue.assignees or ()]
+            assigned = [user if isinstance(user, str) else user.login for user in issue.assignees or ()]
             try:
                 if login.lower() not in map(str.lower, assigned):
                     issue = self.edit_issue(number, assignees=[*assigned, login])

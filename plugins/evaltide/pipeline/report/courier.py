@@ -1,14 +1,14 @@
 """Makes GitHub show one post. Every step can be repeated: it looks for its own marker before it adds anything."""
 
-import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from evaltide.adapters.github.client import Issue, Repository
+from evaltide.adapters.github.client import Comment, Issue, Repository
 from evaltide.adapters.github.http import RefusedError
-from evaltide.adapters.github.marker import Marker
+from evaltide.adapters.github.marker import C, Marker
 from evaltide.adapters.store import Store
 from evaltide.adapters.store.incidents import IncidentRow
 from evaltide.adapters.store.outbox import PostRow
@@ -31,6 +31,7 @@ class Receipt(BaseModel):
     title: str = ""
     assigned: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    tried_note: str | None = None  # the latest whose request went out
 
 
 class Courier:
@@ -116,9 +117,11 @@ class Courier:
             except RefusedError as error:
                 if error.status not in (404, 410):
                     raise
-        listed = [self._github.issues(_SINCE_LOST if self.receipt.tried else _NEWEST)]
-        listed += [self._github.issues(_LABELLED, labels=label) for label in self._spec.labels[:1]]
-        issues, marker = list(itertools.chain(*listed)), self._marker(symptoms=post.symptoms)
+        newest = self._github.issues(_SINCE_LOST if self.receipt.tried else _NEWEST)
+        issues = _look(newest, needed=self.receipt.tried or bool(self.receipt.number))
+        for label in self._spec.labels[:1]:
+            issues += _look(self._github.issues(_LABELLED, labels=label))
+        marker = self._marker(symptoms=post.symptoms)
         with self._store.read() as db:
             taken = set(db.scalars(select(PostRow.key).filter_by(project=self._row.project, kind="issue")))
         issue = marker.find(issues) or (marker.find_orphan(issues, taken) if post.is_open else None)
@@ -143,18 +146,32 @@ class Courier:
 
     def _comment(self, number: int, note: Note) -> None:
         marker = self._marker(note.key)
-        if marker not in map(Marker.of, self._github.comments(number)):
+        listed = _look(self._github.comments(number), needed=self.receipt.tried_note == note.key)
+        if marker not in map(Marker.of, listed):
+            self._record(tried_note=note.key)
             self._github.create_comment(number, marker.on(note.body))
         self._record(notes=(*self.receipt.notes, note.key))
 
     def _pull(self, post: PullPost) -> str:
         body = self._marker().on(post.body)
-        listed = list(self._github.comments(post.number))
+        ours = [Comment(id=self.receipt.number, html_url=self.receipt.url or "")] if self.receipt.number else []
+        listed = _look(self._github.comments(post.number), needed=self.receipt.tried, otherwise=ours)
         known = next((comment for comment in listed if comment.id == self.receipt.number), None)
         comment = known or self._marker().find(listed)
         if comment is None:
+            self._record(tried=True)
             comment = self._github.create_comment(post.number, body)
         elif (comment.body or "").strip() != body.strip():
             self._github.edit_comment(comment.id, body)
-        self._record(number=comment.id, url=comment.html_url)
+        self._record(number=comment.id, url=comment.html_url, tried=False)
         return f"Commented on the pull request: {comment.html_url}"
+
+
+def _look(listing: Iterable[C], *, needed: bool = False, otherwise: Iterable[C] = ()) -> list[C]:
+    """A server that has no such list still gets the post, unless the list is `needed` to rule out a second one."""
+    try:
+        return list(listing)
+    except RefusedError as error:
+        if needed or error.status == 403:
+            raise
+        return list(otherwise)
