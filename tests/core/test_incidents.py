@@ -53,6 +53,13 @@ def test_one_broken_build_is_one_incident_whenever_each_variant_last_ran(night):
     assert night("c", *broken, crashed("a", "c", "weekly", "build_failed")) == {1: "changed"}
 
 
+def test_a_build_that_breaks_again_has_its_own_range_while_another_variant_has_not_run(night):
+    night("b", *(crashed("a", "b", name, "build_failed") for name in ("net", "weekly")))
+    night("c", passed())
+    assert night("d", crashed("c", "d", cause="build_failed")) == {2: "opened"}
+    assert night.incidents[2].onset[1:] == ("c", "d")
+
+
 def test_the_same_level_is_no_news_and_a_much_worse_one_is_told_once(night):
     night("b", regressed("a", "b", value=0.8))
     assert [night("c", regressed("a", "b", value=value)) for value in (0.8, 0.78, 0.85, 0.76)] == [{}] * 4

@@ -1,7 +1,7 @@
 """Which failures belong together, and what one night does to them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -117,6 +117,10 @@ class _Draft:
         self.symptoms[slot] = replace(self.symptoms[slot], state=state, now=now)
         self.settled.append(self.symptoms[slot])
 
+    def relapses(self, failures: Sequence[Result]) -> bool:
+        recovered = {slot for slot, symptom in self.symptoms.items() if symptom.state is SymptomState.RECOVERED}
+        return not recovered.isdisjoint(map(Slot.of, failures))
+
     def finish(self, revision: str) -> tuple[Incident, Event | None]:
         after = Incident(self.before.id, self.onset, self.symptoms)
         if not (self.added or self.worse or self.settled):
@@ -137,14 +141,18 @@ def group(failures: Iterable[Result]) -> dict[Onset, list[Result]]:
 
 
 def advance(
-    incidents: Sequence[Incident], results: Iterable[Result], revision: str
+    incidents: Sequence[Incident], results: Iterable[Result], revision: str, deleted: Container[str] = ()
 ) -> list[tuple[Incident, Event | None]]:
-    """The incidents that one night's results touch. `incidents` holds the open ones and those that may reopen."""
+    """The incidents that one night's results touch. `incidents` holds the open ones and those that may reopen,
+    and `deleted` the variants that the project no longer has."""
     measured: dict[str, dict[Slot, Result]] = defaultdict(dict)
     for result in results:
         if result.kpi or result.verdict is not Verdict.NOT_RUN:
             measured[result.variant][Slot.of(result)] = result
     drafts = [_Draft.of(incident) for incident in incidents]
+    for draft in drafts:
+        for slot in (slot for slot in map(Slot.of, draft.before.failing) if slot.variant in deleted):
+            draft.settle(slot, SymptomState.RETIRED)
     known = {slot for draft in drafts for slot in _follow(draft, measured, revision)}
     fresh = [r for slots in measured.values() for slot, r in slots.items() if r.verdict.fails and slot not in known]
     for onset, failures in group(fresh).items():
@@ -205,8 +213,18 @@ def _ending(slot: Slot, symptom: Symptom, result: Result | None, crash: Slot | N
         return SymptomState.RETIRED if slot.kpi else SymptomState.RECOVERED
     if result.verdict is Verdict.NOT_RUN:
         return None
-    rebased = result.verdict is Verdict.NEW and symptom.result.baseline is not None
-    return SymptomState.RETIRED if result.verdict.fails or rebased else SymptomState.RECOVERED
+    return SymptomState.RETIRED if result.verdict.fails or _excused(symptom.result, result) else SymptomState.RECOVERED
+
+
+def _excused(failure: Result, result: Result) -> bool:
+    """Whether it passes because its rule or baseline changed, so that no commit has fixed it."""
+    if result.limit == "tracked" or (result.verdict is Verdict.NEW and failure.baseline is not None):
+        return True
+    if result.value is None or failure.value is None or failure.baseline is None or result.unit != failure.unit:
+        return False
+    parity = (failure.limit or "").startswith("±")  # its baseline is the other variant's value
+    changed = result.limit != failure.limit or (result.baseline != failure.baseline and not parity)
+    return changed and abs(result.value - failure.value) < abs(result.value - failure.baseline) / 2
 
 
 def _is_worse(symptom: Symptom, result: Result) -> bool:
@@ -223,12 +241,11 @@ def _is_worse(symptom: Symptom, result: Result) -> bool:
 def _home(drafts: list[_Draft], onset: Onset, failures: Sequence[Result]) -> _Draft:
     """The incident that new failures join: the one that began with them, the one they relapse into, or a new one."""
     for draft in drafts:
-        if draft.onset == onset or (draft.before.failing and draft.onset.takes(onset)):
+        if draft.onset == onset or (draft.before.failing and draft.onset.takes(onset) and not draft.relapses(failures)):
             return draft
     for draft in reversed(drafts):
-        recovered = {slot for slot, symptom in draft.symptoms.items() if symptom.state is SymptomState.RECOVERED}
         closed = not draft.before.failing and not draft.added
-        if closed and draft.onset.kind == onset.kind and recovered & set(map(Slot.of, failures)):
+        if closed and draft.onset.kind == onset.kind and draft.relapses(failures):
             draft.onset, draft.symptoms = onset, {}
             return draft
     drafts.append(_Draft.of(Incident(None, onset, {})))

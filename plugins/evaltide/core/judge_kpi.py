@@ -107,7 +107,8 @@ class KpiJudge:
         note = f"its baseline is in {baseline.unit}, which does not convert to {self.spec.unit}; accept the new level"
         if self.tracked:
             return Ruling(replace(self.result, verdict=Verdict.NOT_RUN, note=note))
-        return Ruling(self._failing(replace(self.result, note=note), Attribution.UNDECIDED, None, Verdict.INVALID))
+        result = replace(self.result, note=note)
+        return Ruling(self._failing(result, Attribution.UNDECIDED, self.past.last_good, Verdict.INVALID))
 
     def _failing(
         self,

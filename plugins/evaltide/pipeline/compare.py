@@ -62,7 +62,7 @@ def _judge(db: Session, run: Run, job: Job) -> _Judged:
     judgement = judge(variant, history.past, evidence)
     results = judgement.results
     if run.kind == RunKind.NIGHTLY:
-        results = [_going_on(result, history.failed_elsewhere.get(result.kpi)) for result in results]
+        results = [_going_on(result, history.failed_before.get(result.kpi)) for result in results]
     if not run.base and history.good_digest not in (None, job.digest):
         changed = "the task's own files or settings changed since it last passed, which may be the cause"
         results = [annotate(result, changed) if result.verdict.fails else result for result in results]
@@ -72,7 +72,7 @@ def _judge(db: Session, run: Run, job: Job) -> _Judged:
 
 
 def _going_on(result: Result, before: Result | None) -> Result:
-    """A failure keeps its range, and so its issue, when the nights move between kinds of workers."""
+    """A failure keeps its range, and so its issue, between kinds of workers and while it hides a regression."""
     if before and before.verdict is result.verdict and before.last_good:
         return replace(result, last_good=before.last_good, first_bad=before.first_bad)
     return result

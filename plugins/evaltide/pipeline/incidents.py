@@ -9,10 +9,11 @@ from sqlalchemy.orm import Session
 from evaltide.adapters.store.history import nightlies
 from evaltide.adapters.store.incidents import live_incidents, open_incident, save_incident
 from evaltide.adapters.store.models import Job, Run
-from evaltide.core.incidents import accept, advance, rename
+from evaltide.core.incidents import Incident, accept, advance, rename
 from evaltide.core.specs import GitHubSpec
 from evaltide.core.variants import Variant
 from evaltide.core.verdicts import Result, Verdict
+from evaltide.pipeline.request import DEFAULT_SUITE
 
 
 def update_incidents(db: Session, run: Run, results: Iterable[Result]) -> None:
@@ -25,9 +26,25 @@ def update_incidents(db: Session, run: Run, results: Iterable[Result]) -> None:
     rows = {row.id: row for row in live_incidents(db, run.project, run.branch, since)}
     news = [result for result in results if result.variant not in overtaken]
     variants = _variants(run, {symptom.variant for row in rows.values() for symptom in row.symptoms})
-    for incident, event in advance([rename(row.incident, variants) for row in rows.values()], news, run.revision):
+    incidents = [rename(row.incident, variants) for row in rows.values()]
+    for incident, event in advance(incidents, news, run.revision, _deleted(db, run, incidents)):
         row = rows[incident.id] if incident.id else open_incident(db, run, incident.onset)
         save_incident(row, incident, event, run.id, run.created_at)
+
+
+def _deleted(db: Session, run: Run, incidents: Iterable[Incident]) -> set[str]:
+    """The failing variants that a run of their whole suite no longer has. A broken task may hide any of them."""
+    if run.problems or run.request.get("tasks"):
+        return set()
+    suite, deleted = run.request.get("suite") or DEFAULT_SUITE, set()
+    latest = select(Job).join(Run).where(*nightlies(run.project, run.branch)).order_by(Job.run_id.desc()).limit(1)
+    failing = {result.variant for incident in incidents for result in incident.failing}
+    for name in failing - {job.variant for job in (run.jobs if failing else ())}:
+        if (job := db.scalar(latest.where(Job.variant == name))) and job.run_id < run.id:
+            suites = job.planned.spec.suites
+            if suite in suites and (suite == DEFAULT_SUITE or DEFAULT_SUITE not in suites):
+                deleted.add(name)
+    return deleted
 
 
 def _variants(run: Run, names: set[str]) -> dict[str, Variant]:

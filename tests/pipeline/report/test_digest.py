@@ -11,9 +11,10 @@ def test_the_digest_has_this_weeks_news_and_every_open_incident(ledger, github, 
     night(lasting, crashed(None, ends[1], "long_fixed"), passed("long_ago", value=0.99, verdict=Verdict.IMPROVED))
     night(lasting, passed("long_fixed"))
     ledger.day += 10
+    only = {"request": {"suite": "quick"}}
     flaky = passed("noisy", value=0.86, verdict=Verdict.FLAKY)
-    night(regressed(ends[1], repo.commit("Slip"), "brief"), flaky, Result("shaky", None, Verdict.FLAKY))
-    night(passed("brief"), replace(flaky, value=0.84), passed("better", value=0.99, verdict=Verdict.IMPROVED))
+    night(regressed(ends[1], repo.commit("Slip"), "brief"), flaky, Result("shaky", None, Verdict.FLAKY), **only)
+    night(passed("brief"), replace(flaky, value=0.84), passed("better", value=0.99, verdict=Verdict.IMPROVED), **only)
     night(passed("branch", verdict=Verdict.IMPROVED), kind="ref")
     ledger.ws.store.now = lambda: START + timedelta(days=ledger.day)
 

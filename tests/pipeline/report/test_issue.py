@@ -121,6 +121,13 @@ def test_only_a_bisection_mentions_the_author_and_links_the_pull_request(ledger,
     assert f"| `{ends[1][:10]}` | Fuse | 0.8 | 3 | bad |" in issue["body"]
 
 
+def test_a_bisection_of_the_issues_range_is_told_after_the_crash_has_changed(ledger, github, night, repo, ends):
+    night(crashed(*ends))
+    run = night(crashed(ends[0], repo.commit("Hang instead"), cause="timeout"))
+    report_bisection(ledger.ws, run.id, *ends, finding(*ends), github.token)
+    assert "Bisection found the first bad commit" in github.issues[0]["body"]
+
+
 def test_a_ref_run_only_writes_what_it_would_post(ledger, github, night, ends):
     for _ in range(2):
         run = night(regressed(*ends), kind="ref", base=ends[0])

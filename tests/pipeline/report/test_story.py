@@ -1,7 +1,11 @@
 """Several nights through the real steps, with GitHub misbehaving along the way."""
 
 import math
+import re
+import shutil
 import time
+
+import pytest
 
 from evaltide.adapters.config import load_spec
 from evaltide.pipeline.report import send
@@ -110,3 +114,127 @@ def test_the_issue_follows_a_variant_that_is_measured_again(github, tmp_path):
     assert issue["title"].startswith("Environment: net: crashes")
     mount.touch()
     assert (box.finish(failed.run_id).exit_code, issue["state"]) == (0, "closed")
+
+
+@pytest.fixture
+def box(github, tmp_path):
+    """After one good night."""
+    box = Sandbox(tmp_path, token=github.token, github=github.config)
+    box.task("lstm")
+    box.repo.commit("Add the LSTM", gives("lstm", acc=0.7))
+    box.run()
+    return box
+
+
+def test_the_issue_of_a_deleted_task_closes_but_not_for_a_run_that_only_leaves_it_out(box, github):
+    box.task("lstm", suites=["nightly", "quick"])
+    box.task("weekly", suites=["weekly"], command="false")
+    box.repo.squash(1, "Fuse the optimiser", gives(acc=0.8))
+    box.run()
+    box.run(suite="weekly")
+    box.run(tasks=("lstm",))
+    box.run(suite="quick")
+    box.task("net", enabled=False, reason="too slow")
+    box.run()
+    box.task("net", timeout="broken")
+    box.run()
+    assert [issue["state"] for issue in github.issues] == ["open", "open"]
+    shutil.rmtree(box.root / "tasks" / "net")
+    assert box.run().exit_code == 0
+    assert [issue["state"] for issue in github.issues] == ["closed", "open"]
+    [comment] = github.comments(1)
+    assert ("removed" in comment, "Recovered" in comment) == (True, False)
+
+
+def test_an_old_night_that_is_judged_again_does_not_take_a_newer_task_for_deleted(box, github):
+    box.task("later", command="false")
+    box.run()
+    box.finish(1, variants=[])
+    assert [issue["state"] for issue in github.issues] == ["open"]
+
+
+@pytest.mark.parametrize(("kpi", "rule"), [("loss", {}), ("acc", {"track_only": True}), ("acc", {"threshold": "20%"})])
+def test_a_kpi_that_is_no_longer_judged_as_it_was_closes_its_issue_and_credits_no_fix(box, github, kpi, rule):
+    box.repo.squash(1, "Fuse the optimiser", gives(acc=0.8, loss=1))
+    box.run()
+    box.repo.squash(2, "Reword the docs")
+    box.task("net", kpis={kpi: {"better": "higher"} | rule})
+    box.run()
+    [issue], [comment] = github.issues, github.comments(1)
+    assert (issue["state"], issue["state_reason"], "#2" in comment) == ("closed", "not_planned", False)
+
+
+@pytest.mark.parametrize("fault", [{}, {"acc": "nan"}])
+def test_nights_without_a_value_do_not_move_a_regressions_range(box, github, fault):
+    def night(number, **values):
+        revision = box.repo.squash(number, "A change", gives(**values))
+        result = box.run(tasks=("net",)).results[0]
+        return revision, (result.last_good, result.first_bad)
+
+    good = box.repo.head
+    bad, _ = night(11, acc=0.8)
+    lost, _ = night(12, **fault)
+    assert night(13, **fault)[1] == (good, lost)
+    assert night(14, acc=0.8)[1] == (good, bad)
+    [issue] = github.issues
+    assert re.findall(r"`#(\d+)`", issue["body"]) == ["11"]
+
+
+@pytest.fixture
+def timed(box, monkeypatch):
+    """One night on a kind of worker, after a pull request that leaves this timing."""
+
+    def timed(worker, number, step_time):
+        box.repo.squash(number, "A change", gives(step_time=step_time))
+        monkeypatch.setenv("EVALTIDE_HARDWARE", worker)
+        box.run(tasks=("net",))
+
+    box.task("net", kpis={"step_time": {"better": "lower", "threshold": "10%"}})
+    return timed
+
+
+def test_a_relapse_is_not_blamed_on_the_range_that_another_kind_of_worker_saw_fixed(github, timed):
+    for night in (("a", 11, 10), ("a", 12, 20), ("b", 13, 20), ("b", 14, 10), ("a", 15, 20)):
+        timed(*night)
+    [issue] = github.issues
+    assert (issue["state"], "`#15`" in issue["body"]) == ("open", True)
+
+
+def test_a_regression_after_an_accepted_one_has_its_own_range_on_another_kind_of_worker(box, github, timed):
+    timed("a", 11, 10)
+    timed("a", 12, 20)
+    box.cli("baseline", "accept", "--reason", "a larger model")
+    timed("b", 13, 40)
+    told = [(issue["state"], re.findall(r"`#(\d+)`", issue["body"])) for issue in github.issues]
+    assert told == [("closed", ["12"]), ("open", ["13"])]
+
+
+def test_a_unit_that_the_subject_changed_names_its_pull_request(box, github):
+    box.task("net", kpis={"size": {"better": "lower"}})
+    for number, size in ((11, "5\tms"), (12, "5\tMB")):
+        box.repo.squash(number, "A change", gives(size=size))
+        box.run(tasks=("net",))
+    [issue] = github.issues
+    assert (issue["title"], re.findall(r"`#(\d+)`", issue["body"])) == ("net: size is invalid", ["12"])
+
+
+@pytest.mark.parametrize("unserved", ["/pulls$", "/issues$", r"/issues/\d+$", "/comments$"])
+def test_a_server_that_lacks_a_lookup_still_gets_the_whole_story_once(box, github, unserved):
+    github.fail("GET", unserved, 404, "Not Found", times=math.inf)
+    box.repo.merge(11, "Reword the docs", {"docs.md": "Words"})
+    box.repo.squash(12, "Fuse the optimiser", gives(acc=0.8))
+    assert [box.run().errors for _ in range(2)] == [[], []]
+    box.repo.squash(13, "Unfuse it", gives(acc=0.9))
+    assert box.run().exit_code == 0
+    [issue], [comment] = github.issues, github.comments(1)
+    assert (issue["state"], re.findall(r"`#(\d+)`", issue["body"] + comment)) == ("closed", ["11", "12", "13"])
+
+
+@pytest.mark.parametrize("path", ["/issues$", "/comments$"])
+def test_a_lost_response_that_cannot_be_looked_up_is_not_sent_again(box, github, path):
+    github.fail("GET", path, 404, "Not Found", times=math.inf)
+    github.drop_response("POST", path)
+    for acc in (0.8, 0.5, 0.5):
+        box.repo.commit("A change", gives(acc=acc))
+        box.run(tasks=("net",))
+    assert sum(method == "POST" and bool(re.search(path, sent)) for method, sent in github.requests) == 1

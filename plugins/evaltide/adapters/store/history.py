@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import Select, func, select
@@ -25,7 +26,7 @@ class VariantHistory:
     past: Past
     series: dict[str, int]  # by KPI, for those that have one under the job's key
     good_digest: str | None  # of the task's definition on its latest night without a failure
-    failed_elsewhere: dict[str | None, Result]  # by KPI, its latest night's failures under another key
+    failed_before: dict[str | None, Result]  # by KPI, its latest night's failures that `past` may not hold
 
 
 def series_key(job: Job, variant: Variant, kpi: str) -> tuple[str, str, str]:
@@ -63,11 +64,16 @@ def load_history(db: Session, run: Run, job: Job, variant: Variant) -> VariantHi
     for kpi, others in elsewhere.items():
         if not (kpi in by_kpi and by_kpi[kpi].baseline):
             by_kpi[kpi] = _borrow(db, run, others, revisions, by_kpi.get(kpi, KpiPast()))
+        elif (standing := by_kpi[kpi].standing) and _ended_since(db, run, standing, [here[kpi], *others]):
+            by_kpi[kpi] = replace(by_kpi[kpi], standing=None)
 
     failures: dict[str | None, Result] = {}
     if jobs and jobs[0].verdict in _FAILURES:
-        unkeyed = ResultRow.series_id.is_(None) | ResultRow.series_id.not_in(here.values())
-        found = find_results(db, ResultRow.job_id == jobs[0].id, ResultRow.verdict.in_(_FAILURES), unkeyed)
+        since = Baseline.after_run.between(jobs[0].run_id, run.id) & Baseline.undone_at.is_(None)
+        accepted = select(Baseline.series_id).where(Baseline.kind.in_(BY_A_PERSON), since)
+        unheld = ResultRow.series_id.not_in(here.values()) | (ResultRow.verdict != Verdict.REGRESSED)
+        lasting = ResultRow.series_id.is_(None) | (unheld & ResultRow.series_id.not_in(accepted))
+        found = find_results(db, ResultRow.job_id == jobs[0].id, ResultRow.verdict.in_(_FAILURES), lasting)
         failures = {result.kpi: result for result in found}
     crash = failures.pop(None, None)
     last_sound = crash.last_good if crash else jobs[0].revision if jobs else None
@@ -112,6 +118,15 @@ def _borrow(db: Session, run: Run, others: list[int], revisions: dict[int, str],
     return replace(own, known_good=other.last_good, standing=own.standing or (None if own.values else other.standing))
 
 
+def _ended_since(db: Session, run: Run, failure: Result, series_ids: list[int]) -> bool:
+    """Whether the key of the latest night had this same failure, and has it no more."""
+    nights = select(ResultRow).where(ResultRow.run_id < run.id, ResultRow.verdict != Verdict.NOT_RUN).limit(1)
+    latest = db.scalar(nights.where(ResultRow.series_id.in_(series_ids)).order_by(ResultRow.run_id.desc()))
+    if latest is None or latest.verdict in _FAILURES:
+        return False
+    return db.scalar(nights.filter_by(series_id=latest.series_id, first_bad=failure.first_bad)) is not None
+
+
 def baselines_before(db: Session, series_ids: Sequence[int] | Select[int], run_id: int | None = None) -> dict[int, Any]:
     """The baseline in force for each series: now, or for a run. A run does not see the moves that it made itself."""
     latest = select(func.max(Baseline.id)).where(Baseline.series_id.in_(series_ids), Baseline.undone_at.is_(None))
@@ -149,14 +164,10 @@ def _under_undone_levels(db: Session, series_ids: list[int]) -> Sequence[Any]:
 
 
 def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int, str]) -> KpiPast:
-    level, after, standing = None, 0, None
+    level, after = None, 0
     if baseline:
         after = baseline.after_run
         level = Level(MoveKind(baseline.kind), baseline.value, baseline.unit, baseline.revision, baseline.trial_id)
-    if nights and (latest := nights[-1]).verdict in _FAILURES:
-        standing = find_results(db, ResultRow.series_id == latest.series_id, ResultRow.run_id == latest.run_id)[0]
-        if level and level.kind in BY_A_PERSON and latest.run_id <= after and level.lifts(standing):
-            standing = None
     values, sound, start = [], [], 0
     target = level.unit if level else None
     for _, run_id, verdict, value, unit in nights:
@@ -165,4 +176,20 @@ def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int
             values.append(value * factor)
             sound.append(revisions[run_id])
             start += run_id <= after
-    return KpiPast(level, values, sound, start, standing)
+    return KpiPast(level, values, sound, start, _standing(db, nights, level, after))
+
+
+def _standing(db: Session, nights: list[Any], level: Level | None, after: int) -> Result | None:
+    """The failure that the latest night ended with. A night without a usable value does not end a regression."""
+
+    def unless_accepted(night: Any) -> Result | None:
+        failure = find_results(db, ResultRow.series_id == night.series_id, ResultRow.run_id == night.run_id)[0]
+        accepted = level and level.kind in BY_A_PERSON and night.run_id <= after and level.lifts(failure)
+        return None if accepted else failure
+
+    failed = list(takewhile(lambda night: night.verdict in _FAILURES, reversed(nights)))
+    latest = unless_accepted(failed[0]) if failed else None
+    if latest is None or latest.verdict is Verdict.REGRESSED:
+        return latest
+    regression = next((night for night in failed if night.verdict == Verdict.REGRESSED), None)
+    return (unless_accepted(regression) if regression else None) or latest

@@ -101,6 +101,7 @@ def report_bisection(
     with ws.store.write() as db:
         for row in live_incidents(db, run.project, run.branch):
             ranges = {(r.last_good, r.first_bad) for r in row.incident.failing if r.variant == finding.variant}
+            ranges |= {(row.last_good, row.first_bad)} if ranges else set()  # the one that its issue's command names
             if (last_good, first_bad) in ranges and row.bisection != stored:
                 save_incident(row, row.incident, Event(EventKind.BISECTED), None, ws.store.now())
                 row.bisection = stored
