@@ -39,9 +39,18 @@ def test_workdir_subject_imports_what_its_command_builds_and_spoils_no_later_tri
     assert [(result.verdict, result.value) for result in box.run().results] == [("pass", 0.7)]
 
 
+def test_what_a_build_installs_reaches_no_trial(box):
+    site = "python -c 'import site; print(site.getsitepackages()[0])'"
+    box.configure(subject={"git": str(box.repo.path), "build": f'touch "$({site})/left.py" && python -c "import left"'})
+    box.task("net", "import importlib.util as u\nprint(f'kpis\\tacc\\t{int(not u.find_spec(\"left\"))}')")
+    assert [(result.verdict, result.value) for result in box.run().results] == [("new", 1)]
+
+
 @pytest.mark.parametrize("folder", [".", "ci"])
 def test_the_projects_uncommitted_files_are_used_and_so_not_called_ignored(box, folder):
     move_into_the_subject(box, folder)
+    (box.root / "requirements.txt").touch()
+    box.task("net", requirements="../../requirements.txt")
     summary = box.run()
     assert (summary.results[0].value, summary.notes) == (0.9, [])
     box.repo.write(gives(acc=0.1))

@@ -33,6 +33,8 @@ def read_from_disk(project: Project) -> list[Path]:
     for task in project.tasks:
         in_subject = any(variant.spec.workdir == "subject" for variant in task.variants)
         paths.append(task.folder / "task.yaml" if in_subject else task.folder)
+        named = {name for variant in task.variants for name in (*variant.spec.include, variant.spec.requirements)}
+        paths += [task.folder / name for name in named if name]
     return paths
 
 

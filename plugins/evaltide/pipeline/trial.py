@@ -143,7 +143,8 @@ class Bench:
         if self._setting.fork and runtime.name != "docker":
             raise UnavailableError("code from a fork runs only in a container, and this worker has no Docker engine")
         if self._spec.cards and (cards := runtime.cards()) < self._spec.cards:
-            raise UnavailableError(f"it needs {self._spec.cards} GPU cards, and this worker has {cards}")
+            needed = f"{self._spec.cards} GPU card{'s' * (self._spec.cards != 1)}"
+            raise UnavailableError(f"it needs {needed}, and this worker has {cards}")
         return runtime
 
     def _read_secrets(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from evaltide.adapters import cache
 from evaltide.adapters.index import SURROUNDINGS, Index, without_credentials
 from evaltide.adapters.runtimes.base import Execution, Exit
+from evaltide.adapters.runtimes.process.interpreter import Interpreter
 from evaltide.adapters.subjects.checkout import clone
 from evaltide.adapters.subjects.mirror import Mirror
 from evaltide.adapters.subjects.wheels import own_wheels
@@ -96,6 +97,8 @@ def _run(spec: SubjectSpec, mirror: Mirror, revision: str, workshop: Workshop, w
     clone(mirror, revision, source, trusted=workshop.trusted)
     seen = workshop.runtime.locate(workspace)
     env = _index_variables(spec, workshop, workspace, seen)
+    # What a build installs must end with it, as in a container, or every revision would import the last one built.
+    path = (Interpreter(workspace.parent / "python").path(),) if workshop.runtime.name == "process" else ()
     execution = Execution(
         command=spec.build or "",
         image=workshop.image,
@@ -103,6 +106,7 @@ def _run(spec: SubjectSpec, mirror: Mirror, revision: str, workshop: Workshop, w
         timeout=spec.build_timeout,
         cwd="subject",
         env=env | {"EVALTIDE_OUT": f"{seen}/out", "EVALTIDE_SUBJECT": f"{seen}/subject"},
+        path=path,
         shm_size=SHM_SIZE,
         network=True,
     )
