@@ -92,3 +92,17 @@ def test_check_passes_a_rename_without_loading_the_store(box):
     command = [sys.executable, "-X", "importtime", "-c", "from evaltide.cli.main import main; main()", "check"]
     done = subprocess.run(command, cwd=box.root, capture_output=True, text=True, check=False)
     assert (done.returncode, "sqlalchemy" in done.stderr) == (0, False)
+
+
+def test_a_path_that_cannot_go_on_path_gets_a_message(tmp_path):
+    (tmp_path / "12:30").mkdir()
+    summary = Sandbox(tmp_path / "12:30").run()
+    assert summary.exit_code == 2
+    assert "set EVALTIDE_HOME" in summary.errors[0]
+
+
+def test_git_ignores_the_home_of_a_project_that_init_did_not_make(box):
+    subprocess.run(["git", "init", "--quiet"], cwd=box.root, check=True)
+    box.run()
+    status = subprocess.run(["git", "status", "--porcelain"], cwd=box.root, capture_output=True, text=True, check=True)
+    assert status.stdout.splitlines() == ["?? evaltide.yaml", "?? tasks/"]

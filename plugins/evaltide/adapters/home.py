@@ -1,8 +1,11 @@
 """Where state lives on this machine."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+DEFAULT_NAME = ".evaltide"
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,13 @@ class Home:
     @classmethod
     def beside(cls, project_root: Path) -> "Home":
         """`$EVALTIDE_HOME`, by default `.evaltide/` in the project."""
-        return cls(Path(os.environ.get("EVALTIDE_HOME") or project_root / ".evaltide").expanduser().absolute())
+        return cls(Path(os.environ.get("EVALTIDE_HOME") or project_root / DEFAULT_NAME).expanduser().absolute())
+
+    def hide_from_git(self) -> None:
+        """It holds passwords. A home that the user named may be a folder with other uses, and is left alone."""
+        if self.root.name == DEFAULT_NAME:
+            with suppress(OSError), (self.root / ".gitignore").open("x") as file:
+                file.write("*\n")
 
     @property
     def database_file(self) -> Path:

@@ -18,7 +18,9 @@ class Workspace:
 
     @classmethod
     def open(cls, home: Home) -> "Workspace":
-        return cls(home, Store(home.database_url))
+        store = Store(home.database_url)
+        home.hide_from_git()
+        return cls(home, store)
 
     def subject(self, spec: ProjectSpec, token: str | None = None) -> Subject:
         from evaltide.adapters.subjects import open_subject

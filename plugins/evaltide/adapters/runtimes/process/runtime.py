@@ -21,7 +21,7 @@ from evaltide.adapters.runtimes.environment import certificates, environment, ne
 from evaltide.adapters.runtimes.host import this_machine
 from evaltide.adapters.runtimes.leases import Lessor
 from evaltide.adapters.runtimes.process.interpreter import Interpreter
-from evaltide.core.errors import SurroundingsError
+from evaltide.core.errors import SurroundingsError, UsageError
 
 _INHERITED = ("USER", "LOGNAME", "TZ", "LD_LIBRARY_PATH", "CUDA_HOME")
 _CHUNK = 1 << 20
@@ -37,6 +37,11 @@ class ProcessRuntime(Lessor):
     name = "process"
 
     def __init__(self, home: Home) -> None:
+        if os.pathsep in str(home.cache):
+            raise UsageError(
+                f"the process runtime cannot put {home.cache} on PATH, since it holds {os.pathsep!r}; "
+                "set EVALTIDE_HOME to a folder without one"
+            )
         self._python = Interpreter(home.cache / "python")
         self.hardware = this_machine()
 
