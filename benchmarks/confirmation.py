@@ -55,15 +55,17 @@ def job(steps: int) -> float:
     return time.perf_counter() - start
 
 
-def compare(measure: Callable[[str], float]) -> tuple[bool, str, int]:
+def compare(measure: Callable[[str], float], budget: ConfirmSpec) -> tuple[bool, str, int]:
     """Whether the first pair alone would accuse, what the judge comes to, and how many trials of each it took."""
 
     def trial(revision: str) -> Trial:
         return Trial(revision, {"step_time": Reading((measure(revision),))})
 
-    old, new = [trial("old")], [trial("new")]
+    began, old, new = time.perf_counter(), [trial("old")], [trial("new")]
     evidence = Evidence("new", new, {"old": old}, base="old")
-    while judge(VARIANT, Past(), replace(evidence, spent=len(new) >= ConfirmSpec().trials)).wanted:
+    while judge(
+        VARIANT, Past(), replace(evidence, spent=budget.is_spent(len(new), time.perf_counter() - began))
+    ).wanted:
         turns = [("old", old), ("new", new)]
         for revision, trials in turns if len(new) % 2 else reversed(turns):
             trials.append(trial(revision))
@@ -72,10 +74,10 @@ def compare(measure: Callable[[str], float]) -> tuple[bool, str, int]:
     return after > before * (1 + THRESHOLD), result.attribution or "none", len(new)
 
 
-def row(load: str, steps: int, factor: float, comparisons: int) -> str:
+def row(load: str, steps: int, factor: float, comparisons: int, budget: ConfirmSpec) -> str:
     work = {"old": steps, "new": round(steps * factor)}
     with busy(load):
-        outcomes = [compare(lambda revision: job(work[revision])) for _ in range(comparisons)]
+        outcomes = [compare(lambda revision: job(work[revision]), budget) for _ in range(comparisons)]
     single, trials = sum(outcome[0] for outcome in outcomes), sum(outcome[2] for outcome in outcomes) / comparisons
     counts = Counter(outcome[1] for outcome in outcomes)
     change = "none" if factor == 1 else f"{factor - 1:.0%} slower"
@@ -84,19 +86,21 @@ def row(load: str, steps: int, factor: float, comparisons: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--same", type=int, default=100, help="comparisons of a revision with itself")
-    parser.add_argument("--slower", type=int, default=30, help="comparisons with a slower revision")
+    parser.add_argument("--same", type=int, default=200, help="comparisons of a revision with itself")
+    parser.add_argument("--slower", type=int, default=100, help="comparisons with a slower revision")
     parser.add_argument("--job-ms", type=float, default=30, help="processor time of one job")
-    parser.add_argument("--load", choices=LOADS, action="append", help="steady and bursts by default")
+    parser.add_argument("--load", choices=LOADS, action="append", help="all of them by default")
+    parser.add_argument("--trials", type=int, help="confirm.trials; 10 is what slow jobs get")
     args = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     steps = round(20_000 * args.job_ms / 1000 / min(job(20_000) for _ in range(50)))
     print("| Busy process | Change | Comparisons | One run at 5% accuses | `code` | `undecided` | Trials of each |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for load in args.load or ("steady", "bursts"):
-        print(row(load, steps, 1.0, args.same), flush=True)
-        print(row(load, steps, SLOWDOWN, args.slower), flush=True)
+    budget = ConfirmSpec(trials=args.trials)
+    for load in args.load or LOADS:
+        print(row(load, steps, 1.0, args.same, budget), flush=True)
+        print(row(load, steps, SLOWDOWN, args.slower, budget), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ from functools import partial
 from sqlalchemy import insert, text
 
 from evaltide.adapters.home import Home
-from evaltide.adapters.store.incidents import IncidentRow, SymptomRow
+from evaltide.adapters.store.incidents import IncidentRow, SymptomRow, to_json
 from evaltide.adapters.store.models import Run
+from evaltide.core.incidents import Symptom
 from evaltide.core.specs import JobSpec, ProjectSpec
 from evaltide.core.variants import Variant
+from evaltide.core.verdicts import Result, Verdict
 from evaltide.pipeline.workspace import Workspace
 
 COUNT = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :count) "
@@ -48,7 +50,9 @@ def fill(folder, variants, each, nights):
             db.execute(text(COUNT + JOBS), {"count": variants, "run": night, "definition": definition})
             db.execute(text(RESULTS), {"run": night})
             if night % 5 == 0:
-                symptoms = [SymptomRow(variant=f"model{night % variants}", kpi="kpi0", state="failing", facts={})]
+                failure = Result(f"model{night % variants}", "kpi0", Verdict.REGRESSED, baseline=100, value=120)
+                facts = to_json(Symptom(failure, own["revision"], 120))
+                symptoms = [SymptomRow(variant=failure.variant, kpi="kpi0", state="failing", facts=facts)]
                 where = {"project": "evaltide", "branch": "main", "kind": "change", "key": str(night), "run_id": night}
                 db.add(IncidentRow(**where, opened_at=at, closed_at=None if night % 50 == 0 else at, symptoms=symptoms))
         db.execute(text(BASELINES))

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evaltide.core.confirm import Question, confirm
+from evaltide.core.specs import ConfirmSpec
 from evaltide.core.verdicts import Attribution
 from tests.support.nights import Nights
 
@@ -217,3 +218,20 @@ def test_a_spent_budget_always_answers_and_never_takes_an_answer_back(question, 
 def test_equal_revisions_never_blame_the_code(question, values, spent):
     answer = confirm(question, values, values, spent=spent)
     assert answer is None or answer.attribution != "code"
+
+
+@pytest.mark.parametrize(
+    ("budget", "trials", "seconds", "spent"),
+    [
+        ({}, 29, 119, False),
+        ({}, 30, 1, True),
+        ({}, 9, 3599, False),
+        ({}, 10, 120, True),
+        ({}, 1, 7200, False),
+        ({}, 2, 3600, True),
+        ({"trials": 3}, 3, 1, True),
+        ({"trials": 50}, 40, 600, False),
+    ],
+)
+def test_quick_trials_get_a_longer_budget_unless_one_is_given(budget, trials, seconds, spent):
+    assert ConfirmSpec(**budget).is_spent(trials, seconds) is spent

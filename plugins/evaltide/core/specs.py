@@ -252,8 +252,13 @@ class GitHubSpec(Spec):
 class ConfirmSpec(Spec):
     """The budget of one variant's confirmation."""
 
-    trials: int = Field(default=10, ge=2)  # of each revision
+    trials: int | None = Field(default=None, ge=2)  # of each revision
     time: Seconds = 3600.0
+
+    def is_spent(self, trials: int, seconds: float) -> bool:
+        """Quick trials are the noisiest and cost the least, so they get more. However slow, a suspect gets a second."""
+        most = self.trials or (30 if seconds < 120 else 10)
+        return trials >= most or (seconds >= self.time and trials >= 2)
 
 
 class BisectSpec(Spec):

@@ -125,9 +125,8 @@ class _Session:
         return turns if len(self._evidence.trials) % 2 else turns[::-1]
 
     def _spent(self) -> bool:
-        """However long a trial takes, a suspect gets a second."""
         counts = [len(self._evidence.trials), *map(len, self._evidence.references.values())]
-        return max(counts) >= self._budget.trials or (self._seconds >= self._budget.time and max(counts) >= 2)
+        return self._budget.is_spent(max(counts), self._seconds)
 
     def _take(self, bench: Bench, revision: str, role: Role) -> None:
         evidence = self._evidence
