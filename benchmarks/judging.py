@@ -1,7 +1,8 @@
 """Judging one night of 10,000 KPIs with 365 nights of history, beside the same with a tenth of the KPIs.
 
 The store is synthetic, in SQLite, with 1% noise. Timed is the whole `compare` step in a new process: reading the
-trials and the history, judging, and writing the verdicts. Memory is that process's peak.
+trials and the history, judging, and writing the verdicts. Memory is that process's peak. Shown is the median of
+three.
 """
 
 import argparse
@@ -62,7 +63,7 @@ def main() -> int:
         spawn = multiprocessing.get_context("spawn")
         with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
             pool.submit(prepare, Path(name), kpis // asked.per_variant, asked.per_variant, asked.nights).result()
-            figures.append(pool.submit(judge, Path(name), asked.nights + 1).result())
+            figures.append(sorted(pool.submit(judge, Path(name), asked.nights + 1).result() for _ in range(3))[1])
         seconds, megabytes, judged = figures[-1]
         print(f"| {kpis:,} | {judged:,} | {seconds:.2f} s | {megabytes:.0f} MB |", flush=True)
     growth = seconds / figures[0][0]

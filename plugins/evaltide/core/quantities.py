@@ -1,6 +1,7 @@
 """Durations, sizes, thresholds and KPI units, as people write them."""
 
 import difflib
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -60,6 +61,7 @@ def parse_size(text: str) -> int:
     return round(_total(text, _SIZES, "size", "512m or 4g"))
 
 
+@functools.lru_cache(maxsize=1024)
 def _scale(unit: str) -> tuple[str, float]:
     """A unit's dimension, and its size in that dimension's base unit."""
     parts = [_simple_scale(part.strip()) for part in unit.lower().replace(" per ", "/").split("/", 3)]

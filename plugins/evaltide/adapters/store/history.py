@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Select, func, select
@@ -19,6 +20,9 @@ from evaltide.core.variants import Variant
 from evaltide.core.verdicts import FAILURES, Result, Verdict
 
 _FAILURES = {verdict.value for verdict in FAILURES}
+
+# Series, run, verdict, value and unit. A large night reads a million, so they stay the driver's plain tuples.
+_Night = tuple[int, int, str, float | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -139,18 +143,19 @@ def baselines_before(db: Session, series_ids: Sequence[int] | Select[int], run_i
 
 def _load_series(db: Session, run: Run, series_ids: list[int], revisions: dict[int, str]) -> dict[int, KpiPast]:
     baselines = baselines_before(db, series_ids, run.id)
-    nights: dict[int | None, list[Any]] = defaultdict(list)
+    nights: dict[int, list[_Night]] = defaultdict(list)
     columns = (ResultRow.series_id, ResultRow.run_id, ResultRow.verdict, ResultRow.value, ResultRow.unit)
     query = (
         select(*columns)
         .where(ResultRow.series_id.in_(series_ids), ResultRow.run_id.between(min(revisions, default=0), run.id - 1))
+        .where(ResultRow.verdict != Verdict.NOT_RUN)
         .order_by(ResultRow.series_id, ResultRow.run_id)
     )
-    for row in db.connection().execute(query).all():
-        if row[1] in revisions and row[2] != "not_run":
-            nights[row[0]].append(row)
+    with db.connection().execute(query) as result:
+        for series_id, rows in groupby(result.cursor.fetchall(), itemgetter(0)):
+            nights[series_id] = [row for row in rows if row[1] in revisions]
     for series_id, run_id in _under_undone_levels(db, series_ids):
-        nights[series_id] = [night for night in nights[series_id] if night.run_id != run_id]
+        nights[series_id] = [night for night in nights[series_id] if night[1] != run_id]
     return {key: _kpi_past(db, nights[key], baselines.get(key), revisions) for key in series_ids}
 
 
@@ -163,7 +168,7 @@ def _under_undone_levels(db: Session, series_ids: list[int]) -> Sequence[Any]:
     ).all()
 
 
-def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int, str]) -> KpiPast:
+def _kpi_past(db: Session, nights: list[_Night], baseline: Any, revisions: dict[int, str]) -> KpiPast:
     level, after = None, 0
     if baseline:
         after = baseline.after_run
@@ -179,17 +184,18 @@ def _kpi_past(db: Session, nights: list[Any], baseline: Any, revisions: dict[int
     return KpiPast(level, values, sound, start, _standing(db, nights, level, after))
 
 
-def _standing(db: Session, nights: list[Any], level: Level | None, after: int) -> Result | None:
+def _standing(db: Session, nights: list[_Night], level: Level | None, after: int) -> Result | None:
     """The failure that the latest night ended with. A night without a usable value does not end a regression."""
 
-    def unless_accepted(night: Any) -> Result | None:
-        failure = find_results(db, ResultRow.series_id == night.series_id, ResultRow.run_id == night.run_id)[0]
-        accepted = level and level.kind in BY_A_PERSON and night.run_id <= after and level.lifts(failure)
+    def unless_accepted(night: _Night) -> Result | None:
+        series_id, run_id, *_ = night
+        failure = find_results(db, ResultRow.series_id == series_id, ResultRow.run_id == run_id)[0]
+        accepted = level and level.kind in BY_A_PERSON and run_id <= after and level.lifts(failure)
         return None if accepted else failure
 
-    failed = list(takewhile(lambda night: night.verdict in _FAILURES, reversed(nights)))
+    failed = list(takewhile(lambda night: night[2] in _FAILURES, reversed(nights)))
     latest = unless_accepted(failed[0]) if failed else None
     if latest is None or latest.verdict is Verdict.REGRESSED:
         return latest
-    regression = next((night for night in failed if night.verdict == Verdict.REGRESSED), None)
+    regression = next((night for night in failed if night[2] == Verdict.REGRESSED), None)
     return (unless_accepted(regression) if regression else None) or latest
