@@ -1,8 +1,8 @@
 """Judging one night of 10,000 KPIs with 365 nights of history, beside the same with a tenth of the KPIs.
 
 The store is synthetic, in SQLite, with 1% noise. Timed is the whole `compare` step in a new process: reading the
-trials and the history, judging, and writing the verdicts. Memory is that process's peak. Shown is the median of
-three.
+trials and the history, judging, and writing the verdicts. Memory is that process's peak. The two sizes take turns, and
+the median of seven rounds is shown.
 """
 
 import argparse
@@ -57,16 +57,17 @@ def main() -> int:
     parser.add_argument("--kpis", type=int, default=10_000)
     parser.add_argument("--per-variant", type=int, default=20)
     parser.add_argument("--nights", type=int, default=365)
-    asked, figures = parser.parse_args(), []
+    asked, spawn = parser.parse_args(), multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        stores = {kpis: Path(scratch, str(kpis)) for kpis in (asked.kpis // 10, asked.kpis)}
+        for kpis, folder in stores.items():
+            pool.submit(prepare, folder, kpis // asked.per_variant, asked.per_variant, asked.nights).result()
+        rounds = [[pool.submit(judge, one, asked.nights + 1).result() for one in stores.values()] for _ in range(7)]
+    medians = [sorted(column)[len(column) // 2] for column in zip(*rounds, strict=True)]
     print("| KPIs | Passed against their history | Time | Peak memory |\n|--:|--:|--:|--:|")
-    for kpis in (asked.kpis // 10, asked.kpis):
-        spawn = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-            pool.submit(prepare, Path(name), kpis // asked.per_variant, asked.per_variant, asked.nights).result()
-            figures.append(sorted(pool.submit(judge, Path(name), asked.nights + 1).result() for _ in range(3))[1])
-        seconds, megabytes, judged = figures[-1]
-        print(f"| {kpis:,} | {judged:,} | {seconds:.2f} s | {megabytes:.0f} MB |", flush=True)
-    growth = seconds / figures[0][0]
+    for kpis, (seconds, megabytes, judged) in zip(stores, medians, strict=True):
+        print(f"| {kpis:,} | {judged:,} | {seconds:.2f} s | {megabytes:.0f} MB |")
+    growth = seconds / medians[0][0]
     met = seconds < 10 and megabytes < 500 and growth <= 12
     print(f"\n{growth:.1f}× the smaller. Under 10 s, 500 MB and 12×: {'yes' if met else 'NO'}")
     return 0 if met else 1
