@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 BENCHMARKS = {
-    "containers": [],
+    "containers": ["--compared", "1000"],
     "dag_parsing": ["--variants", "500", "5000"],
     "judging": [],
     "nightly": ["--suite", "nightly"],

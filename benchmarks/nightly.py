@@ -1,7 +1,8 @@
 """A warm night of the CPU variants, beside the same commands run bare on as many slots.
 
 Bare means a plain shell in a copy of the task's folder, with the environment that evaltide gives it: no Airflow,
-no container and no store. `evaltide run` alone has one slot; with --up a deployment has one for each core.
+no container and no store. A command that evaltide repeated, to confirm a suspect, is repeated bare as often.
+`evaltide run` alone has one slot; with --up a deployment has one for each core.
 """
 
 import argparse
@@ -47,21 +48,23 @@ json.dump({name: value.replace(here, kept + "/work") for name, value in env.item
 class Bare:
     command: str
     kept: Path
+    times: int
 
     def run(self) -> None:
         env = json.loads((self.kept / "env").read_text())
-        subprocess.run(self.command, shell=True, cwd=self.kept / "work", env=env, check=True, capture_output=True)
+        for _ in range(self.times):
+            subprocess.run(self.command, shell=True, cwd=self.kept / "work", env=env, check=True, capture_output=True)
 
 
 def bare_commands(ws: Workspace, run_id: int, folder: Path) -> list[Bare]:
     """Longest first, as evaltide starts them."""
     with ws.store.read() as db:
         run = db.get_one(Run, run_id)
-        query = select(Job).join(TrialRow).where(Job.run_id == run_id, TrialRow.number == 0)
-        jobs = list(db.scalars(query.order_by(TrialRow.seconds.desc())))
+        query = select(Job, func.count()).join(TrialRow).where(Job.run_id == run_id).group_by(Job.id)
+        jobs = db.execute(query.order_by(func.max(TrialRow.seconds).desc())).all()
     commands = []
-    for job in jobs:
-        commands.append(Bare(job.planned.spec.command, folder / str(job.id)))
+    for job, times in jobs:
+        commands.append(Bare(job.planned.spec.command, folder / str(job.id), times))
         job.definition["spec"]["command"] = shlex.join([sys.executable, "-I", "-c", KEEP, str(commands[-1].kept)])
         with open_bench(ws, job, Setting(run.spec, "process", lambda _line: None, lambda _chunk: None)) as bench:
             bench.trial(run.revision, Role.BISECT)
@@ -114,7 +117,7 @@ def main() -> None:
             query = select(func.count(), func.sum(TrialRow.seconds)).join(Job).where(Job.run_id == run_id)
             trials, inside = db.execute(query).one()
     print(f"{len(commands)} variants on {slots} slots; evaltide took {trials} trials, of {inside:.1f} s together")
-    print(f"bare {bare:.1f} s, evaltide {ours:.1f} s: {ours / bare:.2f}x")
+    print(f"bare {bare:.1f} s, evaltide {ours:.1f} s: {ours / bare:.2f}x; {ours * slots / inside:.2f}x its own trials")
 
 
 if __name__ == "__main__":

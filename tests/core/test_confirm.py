@@ -235,3 +235,7 @@ def test_equal_revisions_never_blame_the_code(question, values, spent):
 )
 def test_quick_trials_get_a_longer_budget_unless_one_is_given(budget, trials, seconds, spent):
     assert ConfirmSpec(**budget).is_spent(trials, seconds) is spent
+
+
+def test_a_revision_with_no_other_beside_it_gets_no_longer_budget():
+    assert [ConfirmSpec().is_spent(trials, 1, paired=False) for trials in (9, 10)] == [False, True]

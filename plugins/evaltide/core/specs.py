@@ -255,9 +255,12 @@ class ConfirmSpec(Spec):
     trials: int | None = Field(default=None, ge=2)  # of each revision
     time: Seconds = 3600.0
 
-    def is_spent(self, trials: int, seconds: float) -> bool:
-        """Quick trials are the noisiest and cost the least, so they get more. However slow, a suspect gets a second."""
-        most = self.trials or (30 if seconds < 120 else 10)
+    def is_spent(self, trials: int, seconds: float, *, paired: bool = True) -> bool:
+        """However long a trial takes, a suspect gets a second.
+
+        Quick trials are the noisiest and cost the least, so they get more, if there is another revision to rank with.
+        """
+        most = self.trials or (30 if paired and seconds < 120 else 10)
         return trials >= most or (seconds >= self.time and trials >= 2)
 
 

@@ -126,7 +126,7 @@ class _Session:
 
     def _spent(self) -> bool:
         counts = [len(self._evidence.trials), *map(len, self._evidence.references.values())]
-        return self._budget.is_spent(max(counts), self._seconds)
+        return self._budget.is_spent(max(counts), self._seconds, paired=len(counts) > 1)
 
     def _take(self, bench: Bench, revision: str, role: Role) -> None:
         evidence = self._evidence
