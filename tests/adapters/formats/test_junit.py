@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -34,7 +35,7 @@ def test_gtest_xml_gives_times_properties_and_totals(read, encoding):
 def test_a_failure_in_pytests_own_report_fails_the_task(tmp_path):
     (tmp_path / "test_model.py").write_text("def test_good(): pass\ndef test_bad(): assert 1 == 2\n")
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "--junitxml=out/junit.xml"]
-    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTEST_ADDOPTS": ""}, capture_output=True)
     parsed = read_results(tmp_path, ["out/*.xml"])
     assert (parsed.failure.cause, parsed.failure.evidence) == ("test_failure", "test_model.test_bad: assert 1 == 2")
     assert (parsed.readings["tests"].values, parsed.readings["test_model.test_good"].unit) == ((2,), "s")
