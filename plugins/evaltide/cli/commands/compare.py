@@ -1,7 +1,7 @@
 """`evaltide compare`."""
 
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,7 +32,8 @@ def compare(
     from evaltide.core.verdicts import results_json, worst_first
     from evaltide.pipeline.existing import compare_folder
 
-    tasks = compare_folder(folder, partial(_stored_baselines, folder), paddle_only=report_format is Format.PADDLE)
+    stored = cache(partial(_stored_baselines, folder))  # read only if a task needs them
+    tasks = compare_folder(folder, lambda name: stored().get(name, {}), paddle_only=report_format is Format.PADDLE)
     results = [result for task in tasks for result in task.results]
     errors = [task.error for task in tasks if task.error]
     code = 1 if any(not (task.passed or task.error) for task in tasks) else 2 if errors else 0
@@ -50,8 +51,8 @@ def compare(
     raise typer.Exit(code)
 
 
-def _stored_baselines(folder: Path, variant: str) -> "dict[str, Level]":
-    """Those that moved last, in the project that the folder belongs to, if any."""
+def _stored_baselines(folder: Path) -> "dict[str, dict[str, Level]]":
+    """By variant and KPI, those that moved last, in the project that the folder belongs to, if any."""
     from evaltide.adapters.config import PROJECT_FILE
     from evaltide.cli.context import open_project
     from evaltide.core.past import Level, MoveKind
@@ -61,5 +62,7 @@ def _stored_baselines(folder: Path, variant: str) -> "dict[str, Level]":
     if root is None:
         return {}
     ws, spec = open_project(root)
-    moves = sorted((move for move in moves_of(ws, spec.name) if move.series.variant == variant), key=lambda m: m.id)
-    return {move.series.kpi: Level(MoveKind(move.kind), move.value, move.unit) for move in moves}
+    levels: dict[str, dict[str, Level]] = {}
+    for move in sorted(moves_of(ws, spec.name), key=lambda move: move.id):
+        levels.setdefault(move.series.variant, {})[move.series.kpi] = Level(MoveKind(move.kind), move.value, move.unit)
+    return levels
