@@ -49,6 +49,10 @@ class Home:
         return self.root / "airflow"
 
 
+def environment_token() -> str | None:
+    return os.environ.get("GITHUB_TOKEN", "").strip() or None
+
+
 def offline() -> bool:
     """Whether only the package indexes and the hosts that the user configured may be tried."""
     return os.environ.get("EVALTIDE_OFFLINE", "").lower() not in ("", "0", "false", "no")

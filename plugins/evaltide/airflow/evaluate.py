@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evaltide.adapters.config import Project
-from evaltide.adapters.home import Home
+from evaltide.adapters.home import Home, environment_token
 from evaltide.adapters.runtimes.base import Say
 from evaltide.airflow import deployment, local, names, remote
 from evaltide.airflow.site import Site
@@ -42,7 +42,7 @@ def _open(home: Home) -> "Workspace":
 
 def _check_revisions(ws: "Workspace", project: Project, request: Request) -> None:
     """Tells of a wrong ref before Airflow has loaded. All else is for plan, which may know of a token."""
-    spec, token = project.spec, os.environ.get("GITHUB_TOKEN", "").strip() or None
+    spec, token = project.spec, environment_token()
     may_be_private = spec.github and spec.subject.git and not Path(spec.subject.git).is_absolute()
     if token or not may_be_private:
         with suppress(SurroundingsError):

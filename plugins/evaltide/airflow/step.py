@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import (
 from airflow.sdk.log import mask_secret
 from sqlalchemy import select
 
-from evaltide.adapters.home import Home
+from evaltide.adapters.home import Home, environment_token
 from evaltide.adapters.store.models import Run
 from evaltide.airflow import lifeline, names
 from evaltide.core.errors import EvaltideError, SurroundingsError
@@ -92,7 +92,7 @@ class Step(BaseOperator):
 
 def github_token(spec: ProjectSpec) -> str | None:
     """From GITHUB_TOKEN, else the password of the Airflow connection. Masked in the log from here on."""
-    token = os.environ.get("GITHUB_TOKEN", "").strip()
+    token = environment_token()
     if not token and spec.github:
         with suppress(AirflowNotFoundException):
             token = (Connection.get(spec.github.connection).password or "").strip()

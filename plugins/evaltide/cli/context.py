@@ -16,10 +16,6 @@ def open_project(project: Path | None) -> tuple[Workspace, ProjectSpec]:
     return Workspace.open(Home.beside(root)), spec
 
 
-def github_token() -> str | None:
-    return os.environ.get("GITHUB_TOKEN", "").strip() or None
-
-
 def user() -> str:
     try:
         return getpass.getuser()

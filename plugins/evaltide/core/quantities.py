@@ -75,6 +75,10 @@ def _simple_scale(folded: str) -> tuple[str, float]:
     return folded, 1
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def dimension(unit: str | None) -> str | None:
     """`time`, `size`, `share`, a quotient such as `images/time`, or the unit itself."""
     return _scale(unit)[0] if unit else None

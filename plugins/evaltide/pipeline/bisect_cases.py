@@ -11,13 +11,14 @@ from evaltide.adapters.store.bisections import Bisection
 from evaltide.adapters.store.models import Job, JobState, ResultRow, Run, RunKind, TrialRow
 from evaltide.core.errors import SurroundingsError, UsageError
 from evaltide.core.findings import Finding
+from evaltide.core.naming import split_name
 from evaltide.core.quantities import nearest
 from evaltide.core.variants import Variant
 from evaltide.core.verdicts import FAILURES, Attribution
 from evaltide.pipeline.bisect import Case, bisect
 from evaltide.pipeline.packing import Packer, read_from_disk
 from evaltide.pipeline.report import report_bisection
-from evaltide.pipeline.request import find_variants
+from evaltide.pipeline.request import find_variants, names_a_pull
 from evaltide.pipeline.trial import Setting
 from evaltide.pipeline.workspace import Workspace
 
@@ -63,7 +64,7 @@ def case_by_hand(
         close = nearest(kpi, list(variant.spec.kpis))
         hint = f"did you mean {close!r}?" if close else f"it has {', '.join(variant.spec.kpis) or 'none'}"
         raise UsageError(f"{variant.name} has no KPI {kpi!r}; {hint}")
-    if any(ref.removeprefix("refs/").startswith("pull/") for ref in (good, bad)):
+    if names_a_pull(good) or names_a_pull(bad):
         raise UsageError("a pull request's commits may be a fork's, and are not bisected; `run --pr` evaluates one")
     subject = ws.subject(project.spec, setting.token)
     ends = subject.resolve(good), subject.resolve(bad)
@@ -95,7 +96,7 @@ def _post(ws: Workspace, run_id: int, case: Case, finding: Finding, setting: Set
 def _only_variant(project: Project, wanted: str) -> Variant:
     variants: Sequence[Variant] = find_variants(project, wanted)
     if not variants:
-        name = wanted.strip().partition("[")[0]
+        name = split_name(wanted)[0]
         raise UsageError("\n".join(str(error) for task in project.tasks if task.name == name for error in task.errors))
     if len(variants) > 1:
         names = ", ".join(variant.name for variant in variants[:20])

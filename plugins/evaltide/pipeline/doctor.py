@@ -1,6 +1,5 @@
 """Tests what a worker needs, and says how to fix what it lacks."""
 
-import os
 import re
 import shutil
 import tempfile
@@ -12,7 +11,7 @@ from typing import Literal
 from evaltide.adapters.bundled import bundled
 from evaltide.adapters.config import Project
 from evaltide.adapters.github.http import GitHubError, Http
-from evaltide.adapters.home import Home
+from evaltide.adapters.home import Home, environment_token
 from evaltide.adapters.runtimes.base import Execution, Image, Lease, Runtime, Say
 from evaltide.adapters.runtimes.docker.runtime import DockerRuntime
 from evaltide.adapters.runtimes.host import driver_trouble
@@ -143,7 +142,7 @@ def _token(project: Project | None) -> Finding:
     if not (github := project.spec.github if project else None):
         return Finding("token", "ok", "no `github` is configured, so reports go to the outbox")
     grant = f"Put a token with write access to the issues of {github.repo} in GITHUB_TOKEN"
-    if not (token := os.environ.get("GITHUB_TOKEN", "").strip()):
+    if not (token := environment_token()):
         detail = "GITHUB_TOKEN is not set; without a token, reports go to the outbox"
         return Finding("token", "warning", detail, f"{grant}, or in the Airflow connection {github.connection}.")
     http = Http(github.api_url, token)

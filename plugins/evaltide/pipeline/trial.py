@@ -24,6 +24,7 @@ from evaltide.adapters.subjects.base import Installation
 from evaltide.core.errors import BuildError, UnavailableError
 from evaltide.core.machine import Machine
 from evaltide.core.measurements import BUILD_FAILED, Failure, Trial
+from evaltide.core.quantities import counted
 from evaltide.core.specs import KpiSpec, ProjectSpec
 from evaltide.pipeline.execution import Outcome, Setup, execute
 from evaltide.pipeline.packing import IMAGE, TASK, requirements_in
@@ -143,7 +144,7 @@ class Bench:
         if self._setting.fork and runtime.name != "docker":
             raise UnavailableError("code from a fork runs only in a container, and this worker has no Docker engine")
         if self._spec.cards and (cards := runtime.cards()) < self._spec.cards:
-            needed = f"{self._spec.cards} GPU card{'s' * (self._spec.cards != 1)}"
+            needed = counted(self._spec.cards, "GPU card")
             raise UnavailableError(f"it needs {needed}, and this worker has {cards}")
         return runtime
 

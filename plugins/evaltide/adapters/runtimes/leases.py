@@ -12,6 +12,7 @@ from evaltide.adapters.runtimes.host import Hardware
 from evaltide.adapters.runtimes.locks import locked, try_lock
 from evaltide.core.errors import UnavailableError
 from evaltide.core.machine import Machine
+from evaltide.core.quantities import counted
 
 _POLL = 0.02
 _Unit = TypeVar("_Unit", int, str)
@@ -37,7 +38,7 @@ def lease(hardware: Hardware, cores: int, cards: int, say: Say) -> Iterator[Leas
     """Wait for that many cards and cores. Cores are capped at the host's count."""
     present = [card.uuid for card in hardware.cards] if cards else []
     if cards > len(present):
-        raise UnavailableError(f"it needs {_count(cards, 'GPU')}, and {hardware.name} has {len(present) or 'none'}")
+        raise UnavailableError(f"it needs {counted(cards, 'GPU')}, and {hardware.name} has {len(present) or 'none'}")
     cores = max(1, min(cores, len(hardware.cores)))
     with ExitStack() as held:
         # Always cards before cores, so no two requests wait for each other.
@@ -47,7 +48,7 @@ def lease(hardware: Hardware, cores: int, cards: int, say: Say) -> Iterator[Leas
 
 def _take(held: ExitStack, kind: str, noun: str, units: Sequence[_Unit], count: int, say: Say) -> tuple[_Unit, ...]:
     """Only the head of the queue collects units, so narrow requests cannot starve a wide one."""
-    waiting = functools.cache(lambda: say(f"Waiting for {_count(count, noun)} that no other trial is using"))
+    waiting = functools.cache(lambda: say(f"Waiting for {counted(count, noun)} that no other trial is using"))
     taken: list[_Unit] = []
     with locked(f"{kind}-queue", waiting):
         while True:
@@ -59,7 +60,3 @@ def _take(held: ExitStack, kind: str, noun: str, units: Sequence[_Unit], count: 
                         return tuple(sorted(taken, key=units.index))
             waiting()
             time.sleep(_POLL)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -3,15 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlalchemy import ForeignKey, Index, select
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
+from evaltide.adapters.store.incidents import from_json, to_json
 from evaltide.adapters.store.models import Base, TrialRow
 from evaltide.core.bisect import Probe
 from evaltide.core.findings import Finding
-
-_FINDING = TypeAdapter(Finding)
 
 
 class Bisection(Base):
@@ -32,10 +30,10 @@ class Bisection(Base):
 
     @property
     def finding(self) -> Finding:
-        return _FINDING.validate_python(self.latest)
+        return from_json(Finding, self.latest)
 
     def record(self, finding: Finding) -> None:
-        self.latest, self.ending = _FINDING.dump_python(finding, mode="json"), finding.ending
+        self.latest, self.ending = to_json(finding), finding.ending
 
 
 class ProbeRow(Base):

@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic_core import to_json
 
-from evaltide.core.quantities import format_value
+from evaltide.core.quantities import counted, format_value
 from evaltide.core.revisions import short
-from evaltide.pipeline.report.render import change, count, interval, percent
+from evaltide.pipeline.report.render import change, interval, percent
 
 # Each verdict has its own sign, so that none is told by colour alone.
 SIGNS = {
@@ -73,6 +73,6 @@ def _environment() -> Environment:
     )
     environment.globals |= {"SIGNS": SIGNS, "zip": zip}
     environment.filters |= {"amount": format_value, "change": change, "interval": interval, "percent": percent}
-    environment.filters |= {"count": count, "short": short, "when": _when, "duration": _duration, "web": _web}
+    environment.filters |= {"count": counted, "short": short, "when": _when, "duration": _duration, "web": _web}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "json": lambda view: as_json(view).decode()}
     return environment

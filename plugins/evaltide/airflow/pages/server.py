@@ -21,7 +21,7 @@ from fastapi import HTTPException, Request
 from sqlalchemy import select
 
 from evaltide.adapters.config import PROJECT_FILE, find_root
-from evaltide.adapters.home import Home
+from evaltide.adapters.home import Home, environment_token
 from evaltide.airflow import names
 from evaltide.airflow.pages.access import Right
 from evaltide.core.specs import ProjectSpec
@@ -85,7 +85,7 @@ class ApiServer:
             session.add(Log("evaltide_rerun", owner=who, dag_id=dag_id, run_id=run_id, task_id=task_id))
 
     def github_token(self, spec: ProjectSpec) -> str | None:
-        token = os.environ.get("GITHUB_TOKEN", "").strip()
+        token = environment_token()
         if not token and spec.github:
             with suppress(AirflowNotFoundException):
                 token = (Connection.get_connection_from_secrets(spec.github.connection).password or "").strip()

@@ -49,11 +49,12 @@ def show(
 @app.command()
 def accept(reason: ReasonOption, task: TaskOption = None, kpi: KpiOption = None, project: ProjectOption = None) -> None:
     """Make the latest night's value the baseline: of all that regressed, or of a named KPI that passes."""
-    from evaltide.cli.context import github_token, open_project, user
+    from evaltide.adapters.home import environment_token
+    from evaltide.cli.context import open_project, user
     from evaltide.pipeline import baselines
 
     ws, spec = open_project(project)
-    _print_moved(baselines.accept(ws, spec.name, task, kpi, who=user(), reason=reason, token=github_token()))
+    _print_moved(baselines.accept(ws, spec.name, task, kpi, who=user(), reason=reason, token=environment_token()))
 
 
 @app.command()
@@ -109,12 +110,13 @@ def import_(
 ) -> None:
     """Adopt the baselines in a file, where they differ from those in force."""
     from evaltide.adapters.baseline_file import read_baselines
-    from evaltide.cli.context import github_token, open_project, user
+    from evaltide.adapters.home import environment_token
+    from evaltide.cli.context import open_project, user
     from evaltide.pipeline.baselines import import_baselines
 
     entries, (ws, spec) = read_baselines(file), open_project(project)
     why = reason or f"imported from {file.name}"
-    _print_moved(import_baselines(ws, spec.name, entries, who=user(), reason=why, token=github_token()))
+    _print_moved(import_baselines(ws, spec.name, entries, who=user(), reason=why, token=environment_token()))
 
 
 def _print_moved(moved: "Moved") -> None:

@@ -29,8 +29,7 @@ def bisect(
 ) -> None:
     """Find the first bad revision. Exits with 1 where the evidence names none."""
     from evaltide.adapters.config import find_root, load_project
-    from evaltide.adapters.home import Home
-    from evaltide.cli.context import github_token
+    from evaltide.adapters.home import Home, environment_token
     from evaltide.cli.show import print_json, say
     from evaltide.pipeline import bisect as search
     from evaltide.pipeline.bisect_cases import case_by_hand, post_by_hand
@@ -38,7 +37,7 @@ def bisect(
     from evaltide.pipeline.workspace import Workspace
 
     loaded = load_project(find_root(project))
-    setting = Setting(loaded.spec, runtime.value if runtime else loaded.spec.runtime, say, token=github_token())
+    setting = Setting(loaded.spec, runtime.value if runtime else loaded.spec.runtime, say, token=environment_token())
     ws = Workspace.open(Home.beside(loaded.root))
     interrupt_once()
     with closing(ws.store):

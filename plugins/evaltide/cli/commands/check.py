@@ -9,6 +9,7 @@ import typer
 
 from evaltide.cli.options import ProjectOption
 from evaltide.core.errors import UsageError
+from evaltide.core.quantities import counted
 
 if TYPE_CHECKING:
     from evaltide.adapters.config import Task
@@ -38,10 +39,10 @@ def check(project: ProjectOption = None) -> None:
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
     if errors:
-        print(f"{_count(len(errors), 'error')}.", file=sys.stderr)
+        print(f"{counted(len(errors), 'error')}.", file=sys.stderr)
         raise typer.Exit(UsageError.exit_code)
     variants = sum(len(task.variants) for task in found.tasks)
-    print(f"OK: {_count(len(found.tasks), 'task')}, {_count(variants, 'variant')}.")
+    print(f"OK: {counted(len(found.tasks), 'task')}, {counted(variants, 'variant')}.")
 
 
 def _conflicts(tasks: Sequence["Task"]) -> Iterator["Problem"]:
@@ -61,7 +62,7 @@ def _described(task: "Task") -> str:
     if task.errors:
         return "broken"
     specs = [variant.spec for variant in task.variants]
-    parts = [_count(len(specs), "variant")]
+    parts = [counted(len(specs), "variant")]
     if gpu := sum(spec.device == "gpu" for spec in specs):
         parts.append(f"{gpu} on GPU")
     if disabled := sum(not spec.enabled for spec in specs):
@@ -70,10 +71,6 @@ def _described(task: "Task") -> str:
     suites = {name: None for spec in specs for name in spec.suites}
     more = f" and {len(kpis) - 5} more" if len(kpis) > 5 else ""
     return f"{', '.join(parts)}; KPIs: {', '.join(kpis[:5])}{more}; suites: {', '.join(suites) or 'none'}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _shown(url: str | None) -> str:

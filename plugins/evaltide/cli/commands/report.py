@@ -97,11 +97,11 @@ def _show_week(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
 
 
 def _send(ws: "Workspace", spec: "ProjectSpec", as_json: bool) -> None:
-    from evaltide.cli.context import github_token
+    from evaltide.adapters.home import environment_token
     from evaltide.cli.show import print_json, text
     from evaltide.pipeline.report import send
 
-    delivery = send(ws, spec, github_token())
+    delivery = send(ws, spec, environment_token())
     if as_json:
         print_json(asdict(delivery))
     elif delivery.sent or not delivery.failed:

@@ -24,13 +24,14 @@ def vet(
 ) -> None:
     """Run a new task several times, and propose thresholds from its spread."""
     from evaltide.adapters.config import find_root, load_project
-    from evaltide.cli.context import github_token, open_project
+    from evaltide.adapters.home import environment_token
+    from evaltide.cli.context import open_project
     from evaltide.cli.show import print_json, say
     from evaltide.pipeline.trial import Setting
     from evaltide.pipeline.vet import vet
 
     ws, spec = open_project(project)
-    setting = Setting(spec, runtime or spec.runtime, say, token=github_token())
+    setting = Setting(spec, runtime or spec.runtime, say, token=environment_token())
     interrupt_once()
     try:
         found = vet(ws, load_project(find_root(project)), task, ref, trials, setting)

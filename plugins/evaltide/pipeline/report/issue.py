@@ -10,13 +10,13 @@ from evaltide.adapters.store.models import Run, RunKind
 from evaltide.core.findings import Finding
 from evaltide.core.incidents import Event, EventKind, Symptom, SymptomState
 from evaltide.core.measurements import BUILD_FAILED
-from evaltide.core.quantities import format_value
+from evaltide.core.quantities import counted, format_value
 from evaltide.core.revisions import short
 from evaltide.core.suspects import Range, Suspect
 from evaltide.core.verdicts import Attribution, Result, Verdict
 from evaltide.pipeline.report.evidence import Evidence, airflow_link, reproduce_command
 from evaltide.pipeline.report.related import Changes
-from evaltide.pipeline.report.render import change, count, render
+from evaltide.pipeline.report.render import change, render
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ def _headline(failures: Sequence[Result]) -> str:
     worst, variants = failures[0], len({result.variant for result in failures})
     if worst.cause == BUILD_FAILED:
         at = f" at {short(worst.first_bad)}" if worst.first_bad else ""
-        return f"The build fails{at}, which stops {count(variants, 'variant')}"
+        return f"The build fails{at}, which stops {counted(variants, 'variant')}"
     more = len(failures) - 1
-    rest = f", and {count(more, 'more failure')}" + (f" in {variants} variants" if variants > 1 else "") if more else ""
+    rest = (
+        f", and {counted(more, 'more failure')}" + (f" in {variants} variants" if variants > 1 else "") if more else ""
+    )
     return f"{shorten(worst.variant, 80)}: {_symptom(worst)}{rest}"
 
 

@@ -7,11 +7,12 @@ from evaltide.adapters.github.client import MAX_DESCRIPTION, StatusState
 from evaltide.adapters.github.markdown import plain, shorten
 from evaltide.adapters.store.models import Run, RunKind
 from evaltide.adapters.store.outbox import PostRow
+from evaltide.core.quantities import counted
 from evaltide.core.verdicts import Verdict
 from evaltide.pipeline.report.evidence import airflow_link, gather, reproduce_command
 from evaltide.pipeline.report.issue import hide, title_of
 from evaltide.pipeline.report.posts import Post, PullPost, StatusPost, save_post
-from evaltide.pipeline.report.render import count, render
+from evaltide.pipeline.report.render import render
 from evaltide.pipeline.summary import Summary, summarize
 from evaltide.pipeline.workspace import Workspace
 
@@ -57,7 +58,7 @@ def _outcome(summary: Summary) -> tuple[StatusState, str]:
     judged = sum(1 for result in summary.results if result.kpi and result.verdict is not Verdict.NOT_RUN)
     notable = (Verdict.IMPROVED, Verdict.FLAKY, Verdict.NEW, Verdict.NOT_RUN)
     rest = "".join(f", {tally[verdict]} {verdict.replace('_', ' ')}" for verdict in notable if tally[verdict])
-    return "success", f"No regression in {count(judged, 'KPI')}{rest}"
+    return "success", f"No regression in {counted(judged, 'KPI')}{rest}"
 
 
 def _comment(ws: Workspace, run: Run, summary: Summary, state: str, verdict: str, token: str | None) -> str:

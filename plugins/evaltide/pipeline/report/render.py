@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from evaltide.adapters.github import markdown
 from evaltide.adapters.github.client import MAX_BODY
 from evaltide.adapters.github.links import quiet
-from evaltide.core.quantities import format_value
+from evaltide.core.quantities import counted, format_value
 from evaltide.core.revisions import short
 from evaltide.core.spread import sparkline
 from evaltide.core.verdicts import Result
@@ -68,10 +68,6 @@ def interval(result: Result) -> str:
     return "" if percent(low) == percent(high) else f"{percent(low)} to {percent(high)}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _link(label: object, url: str | None) -> str:
     return f"[{_escape(label)}]({quote(url[:1000], safe=':/#?&=%@+')})" if url else _escape(label)
 
@@ -104,7 +100,7 @@ def _environment() -> Environment:
     }
     environment.filters |= {name: _safe(maker) for name, maker in makers.items()}
     environment.filters |= {"amount": format_value, "change": change, "interval": interval, "percent": percent}
-    environment.filters |= {"count": count, "quiet": quiet, "sparkline": sparkline, "tail": markdown.tail}
+    environment.filters |= {"count": counted, "quiet": quiet, "sparkline": sparkline, "tail": markdown.tail}
     return environment
 
 
